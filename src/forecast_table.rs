@@ -66,10 +66,12 @@ impl ForecastTable<'_> {
                 self.time(row.deadline),
                 if failed { "failed".to_owned() } else { self.expected(row) },
                 self.range(row),
-                match row.spare() {
-                    Some(Millis(short @ ..0)) => format!("{} late", Millis(-short)),
-                    Some(spare) => format!("{spare} early"),
-                    None => String::new(),
+                match (row.mend_by, row.spare()) {
+                    (Some(at), _) if at > self.as_of => format!("mend by {}", self.time(Some(at))),
+                    (Some(_), _) => "mend now".to_owned(),
+                    (_, Some(Millis(short @ ..0))) => format!("{} late", Millis(-short)),
+                    (_, Some(spare)) => format!("{spare} early"),
+                    (_, None) => String::new(),
                 },
             ]
         });
@@ -90,7 +92,7 @@ impl ForecastTable<'_> {
 
     /// Lists the certain risks that stop tasks, and their downstream, from ending.
     fn blockers(&self) -> Option<String> {
-        let unfinished = self.rows.iter().filter(|row| row.end.is_none());
+        let unfinished = self.rows.iter().filter(|row| row.end.is_none() || row.mend_by.is_some());
         let unfinished: HashSet<_> =
             unfinished.map(|row| (&row.workflow, row.scheduled_at)).collect();
         let is_unfinished =
@@ -101,7 +103,9 @@ impl ForecastTable<'_> {
         let lines: Vec<_> = certain.map(|risk| headline(risk, self.clock())).collect();
         let shown = if self.all { lines.len() } else { lines.len().min(MAX_FAILURES) };
         let list = lines[..shown].join("\n") + &more(lines.len() - shown);
-        (shown > 0).then(|| format!("Not expected, with all that waits for it\n{list}"))
+        (shown > 0).then(|| {
+            format!("Not expected unless someone acts, with all that waits for it\n{list}")
+        })
     }
 
     fn failures(&self) -> Option<String> {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use jiff::tz::TimeZone;
+use landfall_live::{model_settings, task_profile};
 use landfall_predictor::history::{self, History, HistoryError, Loaded};
-use landfall_predictor::model::Days;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_project::Project;
 use landfall_scheduler::workflow::Definitions;
@@ -43,11 +43,11 @@ fn load(
 }
 
 pub fn replay<'a>(history: &'a History, project: Option<&'a Project>) -> HistoryReplay<'a> {
-    let Some(Project { definitions, settings, .. }) = project else {
-        return HistoryReplay::new(history, None);
-    };
-    let days = Days::new(definitions.timezone.clone(), &settings.calendars);
-    HistoryReplay::new(history, Some(definitions)).with_days(days)
+    let Some(project) = project else { return HistoryReplay::new(history, None) };
+    HistoryReplay::new(history, Some(&project.definitions))
+        .with_settings(model_settings(project), |workflow, task| {
+            task_profile(project, workflow, task)
+        })
 }
 
 pub fn zone_of(project: Option<&Definitions>) -> TimeZone {

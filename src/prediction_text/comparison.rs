@@ -2,7 +2,7 @@
 
 use landfall_predictor::what_if::{Comparison, Prospect, Shift};
 
-use super::format::{Clock, length, name, page, percent, section};
+use super::format::{Clock, length, name, page, percent, printable, section};
 
 const MAX_LINES: usize = 20;
 /// Smaller changes are not listed.
@@ -60,6 +60,8 @@ fn tables(compared: &Comparison, clock: Clock<'_>, all: bool) -> [Option<String>
         let slas = table("SLAs", &header, &compared.slas, &sla);
         format!("Expected SLA misses, by importance: {before:.1} -> {after:.1}\n\n{slas}")
     });
+    let notes = compared.extrapolations.iter().map(|note| printable(note));
+    let slas = notes.chain(slas).reduce(|all, next| format!("{all}\n{next}"));
     let runs = table("Runs", &["Workflow", "Tick", "End", ""], &compared.runs, &run);
     [slas, Some(runs)]
 }

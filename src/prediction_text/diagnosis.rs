@@ -52,8 +52,17 @@ fn verdict(explanation: &Explanation, clock: Clock<'_>) -> String {
             format!("No deadline would hold on 95% of nights: it succeeds on {share}.")
         }
     };
+    let mend = explanation.mend_by.map(|at| match at > explanation.as_of {
+        true => format!("rerun the failed task by {} to be on time", clock.time(at)),
+        false => "even a rerun now is probably too late".to_owned(),
+    });
+    let mend = mend.map(|advice| format!("\n  It cannot land unless someone acts: {advice}."));
+    let skip = Some(explanation.skip_probability).filter(|&chance| chance > 0.0);
+    let skip =
+        skip.map(|chance| format!("\n  Its chance of being skipped is {}.", percent(chance)));
+    let notes: String = mend.into_iter().chain(skip).collect();
     format!(
-        "{}, in the run of {}{due}\n  Tonight:  {}\n  Usually:  {}\n  {safe}",
+        "{}, in the run of {}{due}\n  Tonight:  {}\n  Usually:  {}\n  {safe}{notes}",
         name(&explanation.task),
         clock.time(explanation.task.scheduled_at),
         describe(explanation.end, explanation.on_time_probability),
@@ -80,6 +89,12 @@ fn time(explanation: &Explanation) -> Option<String> {
             split.slot_seconds,
             limits.chain(usually).collect::<Vec<_>>().join(", "),
         ),
+        ("Waiting for a repair", split.repair_seconds, String::new()),
+        (
+            "Lost to contention",
+            split.contention_seconds,
+            printable(&explanation.contended.join(", ")),
+        ),
         ("Start delays", split.delay_seconds, String::new()),
         ("Running", split.running_seconds, String::new()),
     ];
@@ -102,6 +117,7 @@ fn path(explanation: &Explanation, clock: Clock<'_>) -> Option<String> {
                 Method::Ridge => "ridge",
                 Method::Affine => "affine",
                 Method::GaussianProcess => "Gaussian process",
+                Method::Arrival => "arrival",
                 Method::Complexity => "complexity",
                 Method::Borrowed => "borrowed",
             }
@@ -158,6 +174,14 @@ fn remedies_table(remedies: &[Remedy], clock: Clock<'_>) -> String {
             fewer @ ..=-0.05 => format!("{:.1} fewer misses", -fewer),
             _ => String::new(),
         };
+        if remedy.extrapolation.is_some() {
+            return vec![
+                printable(&remedy.action),
+                "may help".to_owned(),
+                String::new(),
+                String::new(),
+            ];
+        }
         vec![
             printable(&remedy.action),
             format!("{} -> {}", percent(remedy.on_time_before), percent(remedy.on_time_after)),
@@ -165,5 +189,7 @@ fn remedies_table(remedies: &[Remedy], clock: Clock<'_>) -> String {
             others,
         ]
     });
-    section("What would help", &["", "On time", "Expected", "Other SLAs"], &[], lines)
+    let table = section("What would help", &["", "On time", "Expected", "Other SLAs"], &[], lines);
+    let notes = remedies.iter().filter_map(|remedy| remedy.extrapolation.as_deref());
+    notes.fold(table, |text, note| format!("{text}\n  {}", printable(note)))
 }

@@ -16,6 +16,9 @@ pub fn risk_list(risks: &[Risk], clock: Clock<'_>) -> String {
             let (due, chance) = (clock.time(sla.deadline), percent(sla.on_time_probability));
             let _ =
                 write!(text, "\n      endangers {}, due {due}: {chance} on time", name(&sla.task));
+            if let Some(at) = sla.mend_by {
+                let _ = write!(text, "; mend by {}", clock.time(at));
+            }
         }
         if let Some(rest @ 1..) = risk.slas.len().checked_sub(MAX_SLAS) {
             let _ = write!(text, "\n      and {rest} more");

@@ -25,11 +25,13 @@ pub struct Forecast {
     pub rows: Vec<Row>,
     /// The instance behind each row, or its run for a run's end.
     pub subjects: Vec<(RunId, Option<InstanceId>)>,
-    /// The SLAs of reported runs whose tasks have failed permanently. These are not in `rows`.
+    /// The SLAs of reported runs whose tasks have used up their retries. These are not in `rows`.
     pub failed_slas: Vec<Row>,
     /// By instance of the input.
     pub latest_starts: Vec<Option<Moment>>,
     pub samples: u32,
+    /// The instance behind each of `failed_slas`.
+    failed_subjects: Vec<InstanceId>,
     /// By row.
     pub(crate) failure_probabilities: Vec<FailureProbabilities>,
 }
@@ -43,10 +45,11 @@ pub fn forecast(
 }
 
 impl Forecast {
-    /// The chance of being on time, for each unfinished instance with an SLA.
-    pub(crate) fn on_time_probabilities(&self) -> HashMap<InstanceId, f64> {
-        let rows = self.subjects.iter().zip(&self.rows);
-        rows.filter_map(|(&(_, instance), row)| instance.zip(row.on_time_probability)).collect()
+    /// The row of each open SLA.
+    pub(crate) fn sla_rows(&self) -> HashMap<InstanceId, &Row> {
+        let rows = self.subjects.iter().zip(&self.rows).filter(|(_, row)| row.deadline.is_some());
+        let rows = rows.filter_map(|(&(_, instance), row)| Some((instance?, row)));
+        rows.chain(self.failed_subjects.iter().copied().zip(&self.failed_slas)).collect()
     }
 }
 
@@ -87,30 +90,45 @@ impl Simulator<'_> {
         });
         let failure_probabilities: Vec<FailureProbabilities> =
             failure_probabilities.map(Option::unwrap_or_default).collect();
-        let rows =
-            subjects.iter().zip(&failure_probabilities).map(|(&(run, instance), failure)| {
-                let mut row = blank_row(input, run, instance);
-                row.end = best(&|summaries| end_of(summaries, run, instance));
-                let start = |instance| match input.dispatcher.progress(instance) {
-                    Progress::Running { since, .. } => Some(since),
-                    _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),
-                };
-                let Some(instance) = instance else { return row };
+        let mend_by = self.mend_by();
+        let row = |run, instance: Option<InstanceId>| {
+            let mut row = blank_row(input, run, instance);
+            row.end = best(&|summaries| end_of(summaries, run, instance));
+            let Some(instance) = instance else { return row };
+            row.start = match input.dispatcher.progress(instance) {
+                Progress::Running { since, .. } => Some(since),
+                _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),
+            };
+            row.is_waiting_for_arrival = tables.arrival(instance).is_some();
+            let is_simulated = row.is_waiting_for_arrival || tables.member(instance).is_some();
+            row.duration = sampled.length(instance).filter(|_| is_simulated).or_else(|| {
                 let duration = tables.duration(input, instance);
-                row.start = start(instance);
-                row.duration = Some([-P90, 0.0, P90].map(|score| duration.at(score).into()));
-                row.failure_probability = Some(failure.any());
-                row.on_time_probability =
-                    row.deadline.map(|_| f64::from(sampled.end(instance).on_time) / samples as f64);
-                row.priority = Some(priorities[instance.index()]);
-                row
+                Some([-P90, 0.0, P90].map(|score| duration.at(score).into()))
             });
-        let (rows, failed_slas) = (rows.collect(), failed_sla_rows(input));
+            row.on_time_probability =
+                row.deadline.map(|_| f64::from(sampled.end(instance).on_time) / samples as f64);
+            row.mend_by = mend_by.get(&instance).copied();
+            row
+        };
+        let rows =
+            subjects.iter().zip(&failure_probabilities).map(|(&(run, instance), failure)| Row {
+                failure_probability: instance.map(|_| failure.any()),
+                priority: instance.map(|instance| priorities[instance.index()]),
+                ..row(run, instance)
+            });
+        let failed = input.open_slas().filter(|&instance| input.has_failed(instance));
+        let failed_subjects: Vec<_> = failed.collect();
+        let failed_slas = failed_subjects
+            .iter()
+            .map(|&instance| row(plan.run_of(instance), Some(instance)))
+            .collect();
+        let rows = rows.collect();
         let latest_starts = self.latest.moments.clone();
         Forecast {
             rows,
             subjects,
             failed_slas,
+            failed_subjects,
             latest_starts,
             samples: samples as u32,
             failure_probabilities,
@@ -133,13 +151,6 @@ fn blank_row(input: &SimulationInput<'_>, run: RunId, instance: Option<InstanceI
         importance: sla.map(|sla| sla.importance),
         ..Row::default()
     }
-}
-
-fn failed_sla_rows(input: &SimulationInput<'_>) -> Vec<Row> {
-    let plan = input.plan();
-    let row = |instance| blank_row(input, plan.run_of(instance), Some(instance));
-    let failed_slas = input.open_slas().filter(|&instance| input.has_failed(instance));
-    failed_slas.map(|instance| Row { on_time_probability: Some(0.0), ..row(instance) }).collect()
 }
 
 fn end_of(summaries: &Summaries, run: RunId, instance: Option<InstanceId>) -> Summary {

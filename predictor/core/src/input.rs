@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::cause::Cause;
-use crate::model::{Features, Models, Subject, TaskKey};
+use crate::model::{Features, Models, ProgressReport, Subject, TaskKey};
 
 #[derive(Clone, Debug)]
 pub struct SimulationInput<'a> {
@@ -28,7 +28,7 @@ pub struct SimulationInput<'a> {
     pub failure_causes: Vec<KnownFailureCause>,
 }
 
-/// A condition that, if true, fails every future attempt of some instances.
+/// A condition that, if true, fails every running and future attempt of some instances.
 ///
 /// It is drawn once per sample for all of them, so retries do not help. An instance with several
 /// causes is simulated with the most likely.
@@ -87,6 +87,8 @@ pub struct InputInstance<'a> {
     pub release: Option<u64>,
     /// In bytes.
     pub memory_limit: Option<u64>,
+    /// The latest report of its running attempt.
+    pub progress: Option<ProgressReport>,
     pub(crate) overrides: WhatIfOverrides,
 }
 
@@ -97,6 +99,7 @@ pub(crate) struct WhatIfOverrides {
     pub fixed: bool,
     /// Give the task and its upstream top priority.
     pub promoted: bool,
+    pub is_never_repaired: bool,
 }
 
 impl InputInstance<'_> {
@@ -108,7 +111,13 @@ impl InputInstance<'_> {
             features: Cow::Borrowed(&[]),
             release: None,
             memory_limit: None,
-            overrides: WhatIfOverrides { duration_factor: 1.0, fixed: false, promoted: false },
+            progress: None,
+            overrides: WhatIfOverrides {
+                duration_factor: 1.0,
+                fixed: false,
+                promoted: false,
+                is_never_repaired: false,
+            },
         }
     }
 }

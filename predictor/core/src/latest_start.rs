@@ -34,7 +34,11 @@ impl LatestStarts {
             let inherited =
                 plan.downstream(instance).iter().filter_map(|child| latest[child.index()]);
             latest[instance.index()] = inherited.chain(own).min().map(|(latest_end, sla)| {
-                let duration = tables.duration(input, instance).at(P90);
+                // Starting earlier does not bring an arrival forward.
+                let duration = match tables.arrival(instance) {
+                    Some(_) => tables.durations[instance.index()].median(),
+                    None => tables.duration(input, instance).at(P90),
+                };
                 let delay = tables.delays[instance.index()].median();
                 (latest_end - Millis::from_seconds((duration + delay).into()), sla)
             });

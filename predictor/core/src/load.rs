@@ -7,7 +7,7 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use serde::{Deserialize, Serialize};
 
-use crate::explain::Limit;
+use crate::limit::Limit;
 use crate::simulation::{SampleResult, map_samples};
 use crate::simulator::Simulator;
 
@@ -44,14 +44,10 @@ impl Simulator<'_> {
         let mut series_indices = BTreeMap::new();
         let mut uses = Vec::new();
         for &instance in &open {
-            let pools = plan.pools_of(instance).iter();
-            let pools = pools.map(|&(pool, slots)| (false, plan.pool(pool), slots));
-            let queue = plan.queue_of(instance).map(|queue| (true, plan.queue(queue), 1));
-            for (is_queue, limit, slots) in pools.chain(queue) {
+            for (limit, size, taken) in Limit::of(plan, instance) {
                 let next = series_indices.len();
-                let index =
-                    *series_indices.entry((is_queue, &limit.name, limit.slots)).or_insert(next);
-                uses.push((instance, index, slots as f32, limit.slots.max(1) as f32));
+                let index = *series_indices.entry((limit, size)).or_insert(next);
+                uses.push((instance, index, taken as f32, size.max(1) as f32));
             }
         }
         let step = Millis((horizon.0 / STEPS as i64).max(1));
@@ -77,16 +73,12 @@ impl Simulator<'_> {
             }
             sums
         });
-        let series = series_indices.into_iter().map(|((is_queue, name, slots), index)| {
+        let series = series_indices.into_iter().map(|((limit, slots), index)| {
             let mean = |kind: usize, step: usize| {
                 samples.iter().map(|sums| sums[index][kind][step]).sum::<f32>() / SAMPLES as f32
             };
             Series {
-                limit: if is_queue {
-                    Limit::Queue(name.clone())
-                } else {
-                    Limit::Pool(name.clone())
-                },
+                limit,
                 slots,
                 busy: (0..STEPS).map(|step| mean(0, step).min(slots as f32)).collect(),
                 waiting: (0..STEPS).map(|step| mean(1, step)).collect(),

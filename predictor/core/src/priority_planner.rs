@@ -1,19 +1,21 @@
 //! Turns forecasts into priorities for the live dispatcher.
 //!
 //! A new order replaces the current one only if it is no worse when simulated on the same draws.
-//! Small changes are ignored, and work that leads to no SLA gains priority as it waits.
+//! Small changes are ignored, and work that leads to no SLA gains priority as it waits. Until then
+//! it may be held back from a shared resource.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::priority::{HoldBack, Ranks};
 use serde::{Deserialize, Serialize};
 
 use crate::forecast::SampleBudget;
 use crate::input::{Named, SimulationInput};
+use crate::limit::Limit;
 use crate::simulation::{Setup, map_samples, round_to_second};
 use crate::simulator::Simulator;
 
@@ -21,6 +23,11 @@ use crate::simulator::Simulator;
 const DAMPING: f64 = 0.1;
 /// Few samples suffice, since both orders use the same draws and large inputs have many SLAs.
 const COMPARISON_BUDGET: SampleBudget = SampleBudget { work: 1_000_000, min: 16, max: 100 };
+
+/// The shares of a resource's capacity up to which unimportant work may start, mildest first.
+const HOLD_BACK_SHARES: [f64; 2] = [1.0, 0.5];
+/// Holding work back must save this many expected misses, weighted by importance.
+const MIN_HOLD_BACK_GAIN: f64 = 0.05;
 
 /// Keeps the current order from one forecast to the next.
 #[derive(Clone, Debug)]
@@ -35,6 +42,8 @@ pub struct PriorityPlanner {
 pub struct PriorityPlan {
     /// By instance, for [`Ranks::by_latest_start`].
     pub latest_starts: Vec<Option<Moment>>,
+    /// For [`Ranks::holding_back`].
+    pub hold_back: HoldBack,
     pub ranks: Ranks,
     pub verdict: Verdict,
     binding_sla: Vec<Option<InstanceId>>,
@@ -136,8 +145,10 @@ impl PriorityPlanner {
         }
         let (before, after) = (places(input, &simulator.graph_ranks), places(input, &ranks));
         let gains = before.iter().zip(after).map(|(before, after)| before - after).collect();
+        let (hold_back, ranks) = best_hold_back(simulator, ranks, &latest_starts);
         PriorityPlan {
             latest_starts,
+            hold_back,
             ranks,
             verdict,
             binding_sla: simulator.latest.binding_sla.clone(),
@@ -170,6 +181,55 @@ impl PriorityPlan {
         });
         Some(Promotion { task: input.named(instance), places, latest_start, reason })
     }
+}
+
+/// Tries to keep the work that has no latest start off the shared resources.
+fn best_hold_back(
+    simulator: &Simulator<'_>,
+    ranks: Ranks,
+    latest_starts: &[Option<Moment>],
+) -> (HoldBack, Ranks) {
+    let (input, plan) = (simulator.input, simulator.input.plan());
+    let is_important = |instance: InstanceId| latest_starts[instance.index()].is_some();
+    let mut limits = BTreeMap::new();
+    for instance in plan.instances().filter(|&instance| !is_important(instance)) {
+        let is_own = is_waiting(input, instance) && !plan.settings(plan.run_of(instance)).observed;
+        if let Some(member) = simulator.tables.member(instance).filter(|_| is_own) {
+            // A task with a pool is held back there, because its queue also serves other work.
+            limits.extend(
+                Limit::of(plan, instance)
+                    .next()
+                    .map(|(limit, size, _)| (limit, (member.resource, size))),
+            );
+        }
+    }
+    let mut best = (HoldBack::default(), ranks.clone());
+    if limits.is_empty() {
+        return best;
+    }
+    let mut to_beat = expected_misses(simulator, &ranks) - MIN_HOLD_BACK_GAIN;
+    for share in HOLD_BACK_SHARES {
+        if to_beat <= 0.0 {
+            break;
+        }
+        let mut hold_back = HoldBack::default();
+        for (limit, &(resource, size)) in &limits {
+            let sharing = limits.values().filter(|other| other.0 == resource);
+            let part = f64::from(size) / sharing.map(|other| f64::from(other.1)).sum::<f64>();
+            let slots =
+                (share * part * simulator.tables.resources[resource].capacity()).round() as u32;
+            match limit.clone() {
+                Limit::Pool(name) => hold_back.pools.insert(name, slots),
+                Limit::Queue(name) => hold_back.queues.insert(name, slots),
+            };
+        }
+        let held = ranks.clone().holding_back(plan, &hold_back, is_important);
+        let misses = expected_misses(simulator, &held);
+        if misses < to_beat {
+            (best, to_beat) = ((hold_back, held), misses - MIN_HOLD_BACK_GAIN);
+        }
+    }
+    best
 }
 
 fn is_small_change(old: Option<Moment>, new: Option<Moment>, now: Moment) -> bool {

@@ -25,6 +25,10 @@ pub struct Row {
     pub importance: Option<u8>,
     pub on_time_probability: Option<f64>,
     pub priority: Option<u32>,
+    /// For an SLA that cannot land until someone reruns a task: the latest time to do so.
+    pub mend_by: Option<Moment>,
+    /// The task ends when something arrives, so restarting it does not help.
+    pub is_waiting_for_arrival: bool,
 }
 
 /// A serialized row. The fields are the CSV columns and JSON keys, in order.
@@ -76,9 +80,12 @@ impl Row {
         Some(self.deadline? - self.end?[1])
     }
 
-    /// False for a row without an SLA.
+    /// False for a row without an SLA. True while the SLA needs a repair, however likely that is.
     pub fn is_at_risk(&self, rule: RiskRule) -> bool {
-        self.on_time_probability.is_some_and(|on_time| rule.is_at_risk(on_time, self.spare()))
+        self.mend_by.is_some()
+            || self
+                .on_time_probability
+                .is_some_and(|on_time| rule.is_at_risk(on_time, self.spare()))
     }
 
     /// Forecast times are rounded to the second, but never to before the forecast itself.

@@ -74,6 +74,7 @@ impl<'a> Simulator<'a> {
             as_of: self.input.as_of,
             seed: self.seed,
             last_attempts_succeed: false,
+            mended_at: None,
         }
     }
 

@@ -149,7 +149,7 @@ impl Forecaster {
         let made = self.run_in_background(
             move |ForecasterState { learner, planner, evidence, remedies }| {
                 learner.sync_project(&snapshot.project, snapshot.at);
-                learner.learn_all(rows);
+                learner.learn_all(rows, Some(&snapshot));
                 learner.set_complete_until(snapshot.at);
                 let mut forecast =
                     LiveForecast::of(snapshot, &mut learner.models, planner, evidence)?;
@@ -160,7 +160,9 @@ impl Forecaster {
         );
         let Some(forecast) = made.await?.transpose()? else { return Ok(None) };
         if let Some(priorities) = &forecast.priority_plan {
-            self.engine.prioritize(&forecast.snapshot.graph, priorities.latest_starts.clone());
+            let (latest_starts, hold_back) =
+                (priorities.latest_starts.clone(), priorities.hold_back.clone());
+            self.engine.prioritize(&forecast.snapshot.graph, latest_starts, hold_back);
         }
         Ok(Some(forecast))
     }

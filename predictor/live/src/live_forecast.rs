@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use landfall_engine::Snapshot;
 use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
+use landfall_predictor::explain::Limit;
 use landfall_predictor::forecast::{Forecast, SampleBudget, TooManySamples};
 use landfall_predictor::input::SimulationInput;
 use landfall_predictor::load::Load;
@@ -38,6 +39,8 @@ pub struct LiveForecast {
     pub risks: Vec<Risk>,
     /// The load up to the last expected end.
     pub load: Load,
+    /// The pools and queues in which more slots would not help, since their tasks slow each other.
+    pub saturated: Vec<Limit>,
     pub took: Duration,
     /// By instance: how long its task usually takes, or `None` if it has never succeeded.
     pub usual: Vec<Option<Millis>>,
@@ -106,6 +109,7 @@ impl LiveForecast {
         let forecast = simulator.forecast();
         let ends = forecast.rows.iter().filter_map(|row| Some(row.end?[1] - snapshot.at));
         let load = simulator.load(ends.fold(Millis::minutes(1), Millis::max).min(Millis::days(1)));
+        let saturated = simulator.saturated_limits();
         let risks = risks(&input, models, &forecast);
         let usual = input.instances.iter().map(|instance| models.mean_of_last_ten(instance.task));
         let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
@@ -127,6 +131,7 @@ impl LiveForecast {
             forecast,
             risks,
             load,
+            saturated,
             priority_plan,
             input,
             usual,

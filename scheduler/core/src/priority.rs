@@ -1,6 +1,7 @@
 //! The order in which ready instances get slots, under each `prioritize` policy.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use landfall_model::time::Moment;
@@ -10,7 +11,19 @@ use crate::workflow::Prioritize;
 
 /// A rank for each instance of one plan. Lower goes first, and equals are ties.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ranks(Arc<[u32]>);
+pub struct Ranks {
+    by_instance: Arc<[u32]>,
+    /// The first rank that is held back, and from what.
+    hold_back: Option<(u32, Arc<HoldBack>)>,
+}
+
+/// Keeps unimportant work off a busy shared resource: it starts only while its pools and queue have
+/// fewer than these slots in use, by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HoldBack {
+    pub pools: BTreeMap<String, u32>,
+    pub queues: BTreeMap<String, u32>,
+}
 
 /// Descendant counts are exact below this number, and estimated above it.
 const SKETCH_SIZE: usize = 64;
@@ -62,7 +75,27 @@ impl Ranks {
                 unvisited.extend(plan.upstream(instance));
             }
         }
-        Self::dense(plan, |instance| (!boosted[instance.index()], self.of(instance)))
+        self.reordered(plan, |instance| (!boosted[instance.index()], self.of(instance)))
+    }
+
+    /// Holds back the instances that rank after all important ones, if there are any of those.
+    pub fn holding_back(
+        self,
+        plan: &Plan,
+        limits: &HoldBack,
+        is_important: impl Fn(InstanceId) -> bool,
+    ) -> Self {
+        if *limits == HoldBack::default() {
+            return self;
+        }
+        let is_own = |&id: &InstanceId| !plan.settings(plan.run_of(id)).observed;
+        let important = plan.instances().filter(is_own).filter(|&id| is_important(id));
+        let last = important.map(|id| self.of(id)).max();
+        Self { hold_back: last.map(|last| (last + 1, Arc::new(limits.clone()))), ..self }
+    }
+
+    pub(crate) fn hold_back(&self) -> Option<(u32, &HoldBack)> {
+        self.hold_back.as_ref().map(|(first_rank, limits)| (*first_rank, &**limits))
     }
 
     /// Orders observed runs as their own schedulers do. They share no slots with other runs, so
@@ -71,7 +104,7 @@ impl Ranks {
         if !plan.runs.iter().any(|run| run.settings.observed) {
             return self.clone();
         }
-        Self::dense(plan, |id| match plan.runs[plan.run_of(id).index()].settings {
+        self.reordered(plan, |id| match plan.runs[plan.run_of(id).index()].settings {
             RunSettings { observed: true, steered: false, .. } => {
                 (true, -i64::from(plan.details[id.index()].priority))
             }
@@ -81,18 +114,27 @@ impl Ranks {
 
     #[inline]
     pub fn of(&self, instance: InstanceId) -> u32 {
-        self.0[instance.index()]
+        self.by_instance[instance.index()]
     }
 
     /// The ranks as priorities from 1 up, higher first.
     pub fn priorities(&self) -> Vec<u32> {
-        let last = self.0.iter().max().map_or(0, |&rank| rank + 1);
-        self.0.iter().map(|rank| last - rank).collect()
+        let last = self.by_instance.iter().max().map_or(0, |&rank| rank + 1);
+        self.by_instance.iter().map(|rank| last - rank).collect()
     }
 
     /// Ranks by `key`, with backfills last.
     fn by<K: Ord>(plan: &Plan, key: impl Fn(InstanceId) -> K) -> Self {
         Self::dense(plan, |id| (plan.runs[plan.run_of(id).index()].settings.backfill, key(id)))
+    }
+
+    /// Ranks by `key`, and keeps holding back what still ranks last.
+    fn reordered<K: Ord>(&self, plan: &Plan, key: impl Fn(InstanceId) -> K) -> Self {
+        let ranks = Self::dense(plan, key);
+        match self.hold_back() {
+            Some((first, limits)) => ranks.holding_back(plan, limits, |id| self.of(id) < first),
+            None => ranks,
+        }
     }
 
     fn dense<K: Ord>(plan: &Plan, key: impl Fn(InstanceId) -> K) -> Self {
@@ -102,7 +144,7 @@ impl Ranks {
         for (rank, equals) in keyed.chunk_by(|one, other| one.0 == other.0).enumerate() {
             equals.iter().for_each(|(_, instance)| ranks[instance.index()] = rank as u32);
         }
-        Self(ranks.into())
+        Self { by_instance: ranks.into(), hold_back: None }
     }
 }
 

@@ -22,6 +22,17 @@ pub struct Definitions {
     pub workflows: BTreeMap<String, Arc<Workflow>>,
 }
 
+/// Something on which running tasks slow each other down, such as a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SharedResource {
+    pub name: String,
+    pub pools: Vec<String>,
+    pub connections: Vec<String>,
+    pub queues: Vec<String>,
+    /// How many tasks it runs at full speed. `None` if that is to be learned.
+    pub capacity: Option<u32>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Workflow {
     pub name: String,

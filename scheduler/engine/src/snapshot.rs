@@ -97,6 +97,7 @@ impl Snapshot {
             Waiting::QueueFull { queue, ahead } => {
                 Why::QueueFull { queue: queue_name(queue), ahead }
             }
+            Waiting::HeldBack => Why::HeldBack,
             Waiting::Starting => Why::Starting,
         })
     }

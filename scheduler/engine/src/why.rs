@@ -33,6 +33,7 @@ pub enum Why {
     Gathering { pool: String, more_urgent: InstanceName },
     NoWorker { queue: String },
     QueueFull { queue: String, ahead: usize },
+    HeldBack,
     NoMemory { bytes: u64 },
     WorkersUnwell { queue: String },
     Starting,
@@ -113,6 +114,9 @@ impl Why {
             Self::QueueFull { queue, ahead } => {
                 write!(out, "the slots for queue `{queue}` are full, with {ahead} ahead of it")
             }
+            Self::HeldBack => out.write_str(
+                "it leads to no SLA, and is held back because it would slow down tasks that do",
+            ),
             Self::NoMemory { bytes: 0 } => {
                 out.write_str("every worker with a slot for it is short of memory")
             }

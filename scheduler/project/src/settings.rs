@@ -6,6 +6,7 @@ use std::sync::Arc;
 use landfall_alerting::Config;
 use landfall_model::time::Millis;
 use landfall_scheduler::calendar::WorkCalendar;
+use landfall_scheduler::workflow::SharedResource;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -22,6 +23,8 @@ pub struct Settings {
     pub alerting: Arc<Config>,
     /// Sorted by name.
     pub calendars: Vec<Arc<WorkCalendar>>,
+    /// Sorted by name.
+    pub shared_resources: Vec<SharedResource>,
     pub monitoring: Monitoring,
     /// Other schedulers, by name.
     pub sources: BTreeMap<String, ObservedSource>,

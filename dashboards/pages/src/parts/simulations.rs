@@ -77,8 +77,12 @@ fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) ->
             fewer @ ..=-0.05 => Tone::Good.badge(format!("{:.1} fewer misses", -fewer)).into(),
             _ => muted("no change"),
         };
+        let action = text::prose(&text::capitalize(&remedy.action));
+        if let Some(note) = &remedy.extrapolation {
+            return [action, "May help".into(), Line::default(), text::prose(note)];
+        }
         [
-            text::prose(&text::capitalize(&remedy.action)),
+            action,
             format!("{} → {}", percent(remedy.on_time_before), percent(remedy.on_time_after))
                 .into(),
             remedy.end.map(|end| request.clock.within(end, span)).into(),
@@ -102,6 +106,8 @@ fn time_split(request: &PageRequest, explanation: &Explanation, span: Millis) ->
         ("Waits for a tick or a retry", time.until_due_seconds),
         ("Upstream runs", time.upstream_seconds),
         ("All waits for slots", time.slot_seconds),
+        ("Waits for a repair", time.repair_seconds),
+        ("Lost to contention", time.contention_seconds),
         ("Late starts", time.delay_seconds),
         ("It runs", time.running_seconds),
     ];
@@ -171,6 +177,7 @@ pub async fn estimate(request: PageRequest) -> Result<Vec<Section>> {
         Method::Ridge => "Ridge regression",
         Method::Affine => "An overhead, plus volume",
         Method::GaussianProcess => "Gaussian process",
+        Method::Arrival => "The time at which its input arrives",
         Method::Complexity => "Tasks with similar features",
         Method::Borrowed => "Tasks with similar names, or a guess",
     };
@@ -306,6 +313,8 @@ fn comparison_sections(
     let guess = (moved.iter().any(is_new))
         .then(|| Block::aside("A task that has never run is simulated with a guessed duration."));
     let section = Section::new("comparison", "").with(Block::notice(tone, headline, summary));
+    let notes = comparison.extrapolations.iter().map(|note| Block::aside(text::prose(note)));
+    let section = notes.fold(section, Section::with);
     vec![section.with(table).with(more).with(guess)]
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::input::Named;
+use crate::model::Distribution;
 use crate::simulator::Simulator;
 
 /// The successes needed before a task has a usual duration.
@@ -63,17 +64,19 @@ impl Simulator<'_> {
     pub(super) fn anomaly(&self, instance: InstanceId) -> Option<Anomaly> {
         let (input, task) = (self.input, self.input.task(instance));
         let expected = || self.tables.tonight(input, instance);
-        let is_slow = |elapsed: f32| {
-            let expected = expected();
-            self.models.successes(task) >= MIN_SUCCESSES
-                && elapsed
-                    > expected
-                        .at(SLOW_THRESHOLDS.0)
-                        .max(SLOW_THRESHOLDS.1 * expected.median() + MIN_GAP_SECONDS)
+        // Contention is not the task's own slowness, and an arrival is late whatever the start.
+        let is_slow = |since: Moment| {
+            let (expected, done) = match self.models.arrival(task) {
+                Some(_) => return self.is_arrival_late(instance, since),
+                None => {
+                    (self.tables.work(input, instance), self.models.work(task, since, input.as_of))
+                }
+            };
+            self.models.successes(task) >= MIN_SUCCESSES && is_past(&expected, done)
         };
         let elapsed = |since: Moment| (input.as_of - since).as_seconds() as f32;
         let (symptom, seconds) = match input.dispatcher.progress(instance) {
-            Progress::Running { since, .. } if is_slow(elapsed(since)) => {
+            Progress::Running { since, .. } if is_slow(since) => {
                 (Symptom::RunningSlow, elapsed(since))
             }
             Progress::Running { failures: 1.., .. } | Progress::Waiting { failures: 1.., .. } => {
@@ -92,6 +95,16 @@ impl Simulator<'_> {
             _ => return None,
         };
         self.compare_with_usual(instance, symptom, seconds)
+    }
+
+    fn is_arrival_late(&self, instance: InstanceId, since: Moment) -> bool {
+        let (input, task) = (self.input, self.input.task(instance));
+        let tick = input.plan().tick(input.plan().run_of(instance));
+        self.models.arrival(task).is_some_and(|arrival| {
+            let waited = input.as_of - if arrival.is_after_start { since } else { tick };
+            self.models.successes(task) >= MIN_SUCCESSES
+                && arrival.is_late(waited.as_seconds() - f64::from(MIN_GAP_SECONDS))
+        })
     }
 
     /// Detects an anomaly in the instance's expected duration.
@@ -116,6 +129,11 @@ impl Simulator<'_> {
         let task = self.input.named(instance);
         Some(Anomaly { task, symptom, seconds: seconds.into(), usual_seconds: usual.into() })
     }
+}
+
+fn is_past(expected: &Distribution, seconds: f32) -> bool {
+    let (score, medians) = SLOW_THRESHOLDS;
+    seconds > expected.at(score).max(medians * expected.median() + MIN_GAP_SECONDS)
 }
 
 pub fn sort(anomalies: &mut [Anomaly]) {

@@ -23,14 +23,19 @@ pub struct Estimate {
 impl Simulator<'_> {
     /// Returns an attempt's median seconds given its features and day, ignoring tonight's progress.
     pub fn expected_seconds(&self, instance: InstanceId) -> f64 {
-        self.tables.durations[instance.index()].median().into()
+        let (tables, input) = (&self.tables, self.input);
+        let own = || tables.durations[instance.index()].median() * tables.usual_slowdown(instance);
+        tables
+            .arrival(instance)
+            .map_or_else(own, |_| tables.tonight(input, instance).median())
+            .into()
     }
 
     pub fn estimate(&self, instance: InstanceId) -> Estimate {
         let (input, tables, subject) = (self.input, &self.tables, self.input.subject(instance));
         let duration = tables.duration(input, instance);
         let before = tables.durations[instance.index()].median();
-        let after = tables.tonight(input, instance).median();
+        let after = tables.work(input, instance).median();
         Estimate {
             seconds: [-P90, 0.0, P90].map(|score| duration.at(score).into()),
             usual_seconds: self.models.usual_duration(subject.task).map(f64::from),

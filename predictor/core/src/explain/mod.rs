@@ -6,7 +6,7 @@ pub(crate) mod path;
 mod usual;
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use jiff::Timestamp;
 use landfall_model::sla::RiskRule;
@@ -17,6 +17,7 @@ use utoipa::ToSchema;
 
 use crate::forecast::Forecast;
 use crate::input::Named;
+pub use crate::limit::Limit;
 use crate::risk::{Risk, risks};
 use crate::simulation::round_to_second;
 use crate::simulator::Simulator;
@@ -24,7 +25,7 @@ use crate::what_if::Remedy;
 pub use anomaly::{Anomaly, Symptom};
 pub use estimate::Estimate;
 use path::CriticalPaths;
-pub use path::{Limit, SlotWait, TimeSplit};
+pub use path::{SlotWait, TimeSplit};
 pub use usual::Usual;
 
 /// Tasks that lie on the critical path less often than this are left out.
@@ -55,6 +56,13 @@ pub struct Explanation {
     #[schema(value_type = Option<Vec<String>>)]
     pub end: Option<[Timestamp; 3]>,
     pub time: Option<TimeSplit>,
+    /// For an SLA that cannot land until someone reruns a task: the latest time to do so.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub mend_by: Option<Timestamp>,
+    /// The chance that the task is on a branch which is not taken. That counts as on time.
+    pub skip_probability: f64,
+    /// The shared resources on which tasks of the path are slowed.
+    pub contended: Vec<String>,
     /// Sorted by wait, longest first.
     pub slot_waits: Vec<SlotWait>,
     /// The critical path, sorted by start time.
@@ -78,6 +86,8 @@ pub struct Step {
     pub slot_seconds: f64,
     /// Seconds from the first start (or from now) to the end, including retries.
     pub running_seconds: f64,
+    /// The part of that by which other tasks slow it.
+    pub contention_seconds: f64,
     pub estimate: Estimate,
 }
 
@@ -85,7 +95,8 @@ impl Explanation {
     fn is_at_risk(&self, rule: RiskRule) -> bool {
         let spare = self.deadline.zip(self.end);
         let spare = spare.map(|(deadline, end)| Moment::from(deadline) - Moment::from(end[1]));
-        self.on_time_probability.is_some_and(|on_time| rule.is_at_risk(on_time, spare))
+        self.mend_by.is_some()
+            || self.on_time_probability.is_some_and(|on_time| rule.is_at_risk(on_time, spare))
     }
 }
 
@@ -123,10 +134,10 @@ impl Simulator<'_> {
 
     /// Ranks by importance times miss probability, preferring SLAs that can still be met.
     fn highest_risk_sla(&self, forecast: &Forecast) -> Option<InstanceId> {
-        let probabilities = forecast.on_time_probabilities();
+        let rows = forecast.sla_rows();
         let weighted_risks = self.input.open_slas().filter_map(|instance| {
             let sla = self.input.plan().sla_deadline(instance)?;
-            let miss = 1.0 - probabilities.get(&instance).unwrap_or(&0.0);
+            let miss = 1.0 - rows.get(&instance)?.on_time_probability?;
             let weighted_risk = (miss * f64::from(sla.importance) * 1e6) as u64;
             Some((
                 (sla.deadline >= self.input.as_of, weighted_risk, Reverse(sla.deadline)),
@@ -151,6 +162,7 @@ impl Simulator<'_> {
             end: round_to_second(step.end),
             slot_seconds: step.slot_seconds,
             running_seconds: step.running_seconds,
+            contention_seconds: step.contention_seconds,
             estimate: self.estimate(step.instance),
         });
         let lineage = self.lineage(instance);
@@ -162,6 +174,12 @@ impl Simulator<'_> {
         anomaly::sort(&mut differences);
         let names: HashSet<Named> = lineage.iter().map(|&member| input.named(member)).collect();
         let applies = |risk: &&Risk| risk.tasks.iter().any(|task| names.contains(task));
+        let slowed = critical.iter().filter(|step| step.contention_seconds > 0.0);
+        let members = slowed.filter_map(|step| self.tables.member(step.instance));
+        let contended: BTreeSet<_> =
+            members.map(|member| self.tables.resources[member.resource].name.clone()).collect();
+        let outcomes = self.tables.branches.iter().flat_map(|branch| branch.chances());
+        let skips = outcomes.filter(|(skipped, _)| skipped.contains(&instance));
         Explanation {
             as_of: input.as_of.timestamp(),
             task: input.named(instance),
@@ -169,6 +187,9 @@ impl Simulator<'_> {
             on_time_probability: deadline.map(|deadline| paths.share_by(deadline)),
             end: paths.quantiles().map(|ends| ends.map(round_to_second)),
             time: paths.time(),
+            mend_by: self.mend_by().get(&instance).copied().map(round_to_second),
+            skip_probability: skips.fold(0.0, |sum, (_, chance)| sum + f64::from(chance)),
+            contended: contended.into_iter().collect(),
             slot_waits: paths.slot_waits(input.plan()),
             path: path.collect(),
             usual: self.usual(instance),

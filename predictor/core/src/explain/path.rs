@@ -8,6 +8,7 @@ use landfall_scheduler::plan::{InstanceId, Plan};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::limit::Limit;
 use crate::simulation::{SampleResult, map_samples};
 use crate::simulator::Simulator;
 
@@ -24,14 +25,10 @@ pub struct TimeSplit {
     pub delay_seconds: f64,
     /// The task's own run time, including retries.
     pub running_seconds: f64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[schema(as = SlotLimit)]
-#[serde(rename_all = "snake_case")]
-pub enum Limit {
-    Pool(String),
-    Queue(String),
+    /// Time by which other tasks slow those on the path. It is not part of the run times.
+    pub contention_seconds: f64,
+    /// Time that a failed task on the path waits for someone to rerun it.
+    pub repair_seconds: f64,
 }
 
 /// The path's mean wait for slots in tasks that use a pool or queue. A task counts under all of
@@ -57,7 +54,10 @@ struct Segment {
     instance: InstanceId,
     slots: Millis,
     delay: Millis,
+    /// Without `contention` and `repair`.
     running: Millis,
+    contention: Millis,
+    repair: Millis,
     end: Moment,
 }
 
@@ -67,7 +67,9 @@ pub struct MeanSegment {
     pub share: f64,
     pub end: Moment,
     pub slot_seconds: f64,
+    /// Includes `contention_seconds`.
     pub running_seconds: f64,
+    pub contention_seconds: f64,
 }
 
 impl CriticalPaths {
@@ -107,8 +109,14 @@ impl CriticalPaths {
         let sum = |segments: &[Segment], part: fn(&Segment) -> Millis| {
             segments.iter().map(|segment| part(segment).0).sum::<i64>()
         };
-        let whole =
-            |segment: &Segment| Millis(segment.slots.0 + segment.delay.0 + segment.running.0);
+        let whole = |own: &Segment| {
+            Millis(
+                [own.slots, own.delay, own.running, own.contention, own.repair]
+                    .map(|part| part.0)
+                    .iter()
+                    .sum(),
+            )
+        };
         (!self.paths.is_empty()).then(|| TimeSplit {
             until_due_seconds: mean(&|segments| {
                 (segments[0].end - self.as_of).0 - sum(segments, whole)
@@ -117,6 +125,8 @@ impl CriticalPaths {
             slot_seconds: mean(&|segments| sum(segments, |segment| segment.slots)),
             delay_seconds: mean(&|segments| sum(segments, |segment| segment.delay)),
             running_seconds: mean(&|segments| segments[0].running.0),
+            contention_seconds: mean(&|segments| sum(segments, |segment| segment.contention)),
+            repair_seconds: mean(&|segments| sum(segments, |segment| segment.repair)),
         })
     }
 
@@ -137,7 +147,8 @@ impl CriticalPaths {
                 share: segments.len() as f64 / self.paths.len() as f64,
                 end: self.as_of + Millis::from_seconds(mean(&|segment| segment.end - self.as_of)),
                 slot_seconds: mean(&|segment| segment.slots),
-                running_seconds: mean(&|segment| segment.running),
+                running_seconds: mean(&|segment| Millis(segment.running.0 + segment.contention.0)),
+                contention_seconds: mean(&|segment| segment.contention),
             }
         });
         let mut mean_segments: Vec<MeanSegment> = mean_segments.collect();
@@ -170,9 +181,9 @@ fn trace(simulator: &Simulator<'_>, sample: &SampleResult<'_>, target: InstanceI
     let (input, plan) = (simulator.input, simulator.input.plan());
     let (mut segments, mut next) = (Vec::new(), Some(target));
     while let Some(instance) = next.take() {
-        let Some((start, end)) = sample.start(instance).zip(sample.end(instance)) else {
-            break;
-        };
+        let Some(end) = sample.end(instance) else { break };
+        // A skipped instance has no start.
+        let start = sample.start(instance).unwrap_or(end);
         let mut ready = plan.tick(plan.run_of(instance)).max(input.as_of);
         if let Progress::Waiting { not_before: Some(due), .. } = input.dispatcher.progress(instance)
         {
@@ -187,7 +198,10 @@ fn trace(simulator: &Simulator<'_>, sample: &SampleResult<'_>, target: InstanceI
         if let Some((end, upstream)) = last.filter(|_| segments.len() < plan.instance_count()) {
             (ready, next) = (end, Some(upstream));
         }
-        let wait = (start - ready).max(Millis::ZERO);
+        let (contention, repair) = (sample.contention(instance), sample.repair(instance));
+        // A task that has already failed is repaired before its start, and any other after it.
+        let early_repair = if input.has_failed(instance) { repair } else { Millis::ZERO };
+        let wait = (start - early_repair - ready).max(Millis::ZERO);
         let is_limited = !plan.pools_of(instance).is_empty() || plan.queue_of(instance).is_some();
         let usual_delay =
             Millis::from_seconds(simulator.tables.delays[instance.index()].median().into());
@@ -196,7 +210,9 @@ fn trace(simulator: &Simulator<'_>, sample: &SampleResult<'_>, target: InstanceI
             instance,
             slots: Millis(wait.0 - delay.0),
             delay,
-            running: end - start,
+            running: Millis((end - start).0 - contention.0 - (repair.0 - early_repair.0)),
+            contention,
+            repair,
             end,
         });
     }

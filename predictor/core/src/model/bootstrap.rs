@@ -4,7 +4,7 @@
 //! long task precedes a short wait. A past run can. Each task gets the quantile of its past value
 //! in its current distribution, which tonight's evidence then shifts.
 
-use super::Distribution;
+use super::distribution::max_sample_score;
 use super::series::{Mix, Series};
 
 pub const MAX_BOOTSTRAP_RUNS: usize = 64;
@@ -42,17 +42,15 @@ impl BootstrapRuns {
         Self { runs, shares }
     }
 
-    /// Visits each run's index and the score under `current` of `factor` times its value.
-    pub fn for_each_score(
-        &self,
-        (series, factor): (&Series, f32),
-        current: &Distribution,
-        mut visit: impl FnMut(usize, QuantizedScore),
-    ) {
+    /// Visits each run's index and the score of its value among the series' values. A forecast is
+    /// wider than those values, so its own scores for them would make samples too narrow.
+    pub fn for_each_score(&self, series: &Series, mut visit: impl FnMut(usize, QuantizedScore)) {
+        let Some(seen) = series.distribution() else { return };
+        let edge = max_sample_score(series.values().len() as f32);
         for value in series.values() {
             if let Ok(run_index) = self.runs.binary_search(&value.run) {
-                let steps =
-                    (current.score_of(value.seconds * factor) * QuantizedScore::STEPS).round();
+                let score = seen.score_of(value.seconds).clamp(-edge, edge);
+                let steps = (score * QuantizedScore::STEPS).round();
                 visit(run_index, QuantizedScore(steps.clamp(-127.0, 127.0) as i8));
             }
         }

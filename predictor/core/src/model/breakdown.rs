@@ -55,6 +55,17 @@ impl Models {
     pub(crate) fn breakdown(&self, subject: &Subject<'_>) -> EstimateBreakdown {
         let (model, inputs) = (&self.model_of(subject.task).duration, self.inputs(subject));
         let (runs, fit) = (model.history.count(), model.fit(inputs));
+        if self.arrival(subject.task).is_some() {
+            let (error, history_error, effects, awaited) = Default::default();
+            return EstimateBreakdown {
+                method: Method::Arrival,
+                runs,
+                error,
+                history_error,
+                effects,
+                awaited,
+            };
+        }
         let method = match &fit {
             Some(fit) => fit.method(),
             None if runs > 0 => Method::History,

@@ -27,9 +27,13 @@ pub(crate) enum CalendarFeature {
     AfterNamed,
 }
 
-/// A day's category for each calendar feature.
+/// A tick's local day and hour.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Day([u8; CalendarFeature::ALL.len()]);
+pub(crate) struct Day {
+    /// By calendar feature.
+    categories: [u8; CalendarFeature::ALL.len()],
+    pub hour: u8,
+}
 
 impl Days {
     /// Names each calendar's holidays after the calendar. A date in several calendars gets the name
@@ -51,14 +55,16 @@ impl Days {
     }
 
     pub(crate) fn of(&self, tick: Moment) -> Day {
-        let date = tick.date(&self.zone);
+        let local = self.zone.to_datetime(tick.timestamp());
+        let date = local.date();
         let name = |date: Option<Date>| {
             date.and_then(|day| self.named.get(&day)).map_or(0, |&number| number)
         };
         let month_end =
             u8::from(date.day() == date.days_in_month()) + 2 * u8::from(date.day() == 1);
         let weekday = date.weekday().to_monday_zero_offset() as u8;
-        Day([weekday, month_end, name(Some(date)), name(date.yesterday().ok())])
+        let categories = [weekday, month_end, name(Some(date)), name(date.yesterday().ok())];
+        Day { categories, hour: local.hour() as u8 }
     }
 
     pub(crate) fn describe(&self, day: Day, feature: CalendarFeature) -> &str {
@@ -97,6 +103,6 @@ impl CalendarFeature {
 
 impl Day {
     pub fn category(self, feature: CalendarFeature) -> u8 {
-        self.0[feature as usize]
+        self.categories[feature as usize]
     }
 }

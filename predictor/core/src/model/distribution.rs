@@ -85,6 +85,11 @@ impl Distribution {
         Self(self.0.map(|seconds| (seconds * factor).min(MAX_SECONDS)))
     }
 
+    /// Applies a non-decreasing function.
+    pub fn map(&self, function: impl Fn(f32) -> f32) -> Self {
+        Self(self.0.map(|seconds| function(seconds).clamp(0.0, MAX_SECONDS)))
+    }
+
     pub fn at_most(&self, max: f32) -> Self {
         Self(self.0.map(|seconds| seconds.min(max)))
     }
@@ -94,22 +99,55 @@ impl Distribution {
         if elapsed <= 0.0 {
             return *self;
         }
-        let median = f64::from(self.median().max(0.001));
-        let survival = |seconds: f32| {
-            let pareto_survival = (median / f64::from(seconds)).min(1.0).powi(PARETO_SHAPE);
-            (1.0 - PARETO_TAIL_PROBABILITY) * self.share_above(seconds)
-                + PARETO_TAIL_PROBABILITY * pareto_survival
-        };
-        let so_far = survival(elapsed);
+        Self::from_survival(elapsed, |seconds| self.survival(seconds))
+    }
+
+    /// Builds the distribution of values above `lowest`, from the share that lies above each value.
+    pub fn from_survival(lowest: f32, survival: impl Fn(f32) -> f64) -> Self {
+        let lowest = lowest.max(0.001);
+        let so_far = survival(lowest);
         Self(std::array::from_fn(|knot| {
             let wanted = so_far * (1.0 - f64::from(KNOT_QUANTILES[knot]));
-            let (mut low, mut high) = (elapsed, elapsed + MAX_SECONDS);
+            let (mut low, mut high) = (lowest, lowest + MAX_SECONDS);
             for _ in 0..24 {
                 let middle = (low * high).sqrt();
                 *(if survival(middle) > wanted { &mut low } else { &mut high }) = middle;
             }
             high
         }))
+    }
+
+    /// Like [`Self::given_at_least`], also given evidence with this likelihood at each duration.
+    /// The likelihood is resolved finely within the range of `likely`.
+    pub fn reweighted(&self, elapsed: f32, likely: &Self, likelihood: impl Fn(f32) -> f64) -> Self {
+        let before = self.given_at_least(elapsed);
+        let mut edges = [before.0, likely.0].concat();
+        edges.retain(|&edge| edge > elapsed);
+        edges.push(elapsed);
+        edges.sort_by(f32::total_cmp);
+        let cells = edges.windows(2).map(|pair| {
+            let middle = pair[0].midpoint(pair[1]);
+            (
+                middle,
+                (self.survival(pair[0]) - self.survival(pair[1])).max(0.0) * likelihood(middle),
+            )
+        });
+        let total: f64 = cells.clone().map(|(_, weight)| weight).sum();
+        let cells = cells.map(|(middle, weight)| (middle, (weight / total) as f32));
+        match total > 0.0 {
+            true => {
+                Self(weighted_quantiles(cells.filter(|cell| cell.1 > 0.0), 1.0, &KNOT_QUANTILES))
+            }
+            false => before,
+        }
+    }
+
+    /// The share above `seconds`, with a tail that reaches past the longest duration.
+    fn survival(&self, seconds: f32) -> f64 {
+        let median = f64::from(self.median().max(0.001));
+        let pareto_survival = (median / f64::from(seconds)).min(1.0).powi(PARETO_SHAPE);
+        (1.0 - PARETO_TAIL_PROBABILITY) * self.share_above(seconds)
+            + PARETO_TAIL_PROBABILITY * pareto_survival
     }
 }
 

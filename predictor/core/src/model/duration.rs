@@ -34,8 +34,6 @@ pub struct DurationModel {
 pub struct DurationFit {
     /// `None` for the task's own history.
     pub fit: Option<Arc<Fit>>,
-    /// Scales the past values to durations of this instance.
-    pub factor: f32,
 }
 
 impl DurationModel {
@@ -74,7 +72,7 @@ impl DurationModel {
         let duration = Distribution::from_scores(|score| {
             (centred.at(score) + EPSILON) * factor * (uncertainty * score).exp() - EPSILON
         });
-        Some((duration, DurationFit { fit: Some(fit), factor }))
+        Some((duration, DurationFit { fit: Some(fit) }))
     }
 
     /// Returns whether `seconds` is under half the 10th percentile and well under the recent mean.
@@ -107,7 +105,7 @@ impl DurationModel {
 }
 
 impl DurationFit {
-    pub const HISTORY: Self = Self { fit: None, factor: 1.0 };
+    pub const HISTORY: Self = Self { fit: None };
 }
 
 fn widened(series: &Series) -> Option<Distribution> {

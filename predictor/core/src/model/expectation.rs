@@ -3,11 +3,15 @@
 use landfall_model::time::Moment;
 use landfall_scheduler::workflow::Retry;
 
+use super::arrival::Arrival;
 use super::bootstrap::{self, BootstrapRuns};
+use super::days::Day;
 use super::duration::DurationFit;
 use super::inputs::Inputs;
 use super::logistic::FailureFeatures;
 use super::memory::NextPeak;
+use super::progress::ProgressModel;
+use super::repair::RepairTime;
 use super::series::{Mix, Series};
 use super::{
     Distribution, Features, LatestSuccess, Models, TaskKey, TaskModel, WorkflowModel, similar,
@@ -59,7 +63,7 @@ impl Models {
                 .failure
                 .adjust_for_streak(features.own_rate, self.logistic.probability(&features)),
         };
-        let usual_retry_failure = self.retry_failures.shrink_towards(0.2, 3.0).max(first_failure);
+        let usual_retry_failure = self.first_retry_failure().max(first_failure);
         let delays = [&task.delay, &workflow.first_delays, &self.first_delays];
         let (duration, duration_fit) = (task.duration.predict(self.inputs(subject)))
             .unwrap_or_else(|| {
@@ -82,8 +86,7 @@ impl Models {
         let (task, tonight) = (self.model_of(subject.task), self.expect(subject));
         let usual = if task.is_no_op() { 0.0 } else { self.usual_failure(subject.task) };
         let first_failure = task.failure.long_term_rate(usual);
-        let retry_failure =
-            task.retry_failures.shrink_towards(self.retry_failures.shrink_towards(0.2, 3.0), 4.0);
+        let retry_failure = task.retry_failures.shrink_towards(self.first_retry_failure(), 4.0);
         let duration = task.duration.usual().unwrap_or(tonight.duration);
         Expectation {
             duration,
@@ -96,7 +99,54 @@ impl Models {
 
     /// The median of a task's recent durations, in seconds.
     pub(crate) fn usual_duration(&self, task: TaskKey) -> Option<f32> {
-        Some(self.model_of(task).duration.usual()?.median())
+        Some(self.model_of(task).duration.usual()?.median() * self.usual_slowdown(task))
+    }
+
+    /// The factor by which contention has lately lengthened a task.
+    pub(crate) fn usual_slowdown(&self, task: TaskKey) -> f32 {
+        let TaskModel { slowed_durations: slowed, duration, .. } = self.model_of(task);
+        if slowed.is_empty() {
+            return 1.0;
+        }
+        let work = duration.history.mean_of_last(slowed.len() as u32).filter(|&work| work > 0.0);
+        work.map_or(1.0, |work| (slowed.iter().sum::<f32>() / slowed.len() as f32 / work).max(1.0))
+    }
+
+    /// `None` for a task that ends after a duration.
+    pub(crate) fn arrival(&self, task: TaskKey) -> Option<Arrival> {
+        self.model_of(task).arrivals.arrival(self.is_sensor(task))
+    }
+
+    pub(crate) fn is_sensor(&self, task: TaskKey) -> bool {
+        self.model_of(task).profile.as_ref().is_some_and(|profile| profile.waits)
+    }
+
+    pub(crate) fn progress(&self, task: TaskKey) -> &ProgressModel {
+        &self.model_of(task).progress
+    }
+
+    /// By [`Self::owner`]. Empty until someone has repaired something.
+    pub(crate) fn repair_times(&self, now: Moment) -> Vec<RepairTime> {
+        self.repairs.times(self.owners.len() + 1, now)
+    }
+
+    pub(crate) fn owner(&self, task: TaskKey) -> u16 {
+        self.model_of(task).owner
+    }
+
+    pub(crate) fn day(&self, tick: Moment) -> Day {
+        self.days.of(tick)
+    }
+
+    /// The chances that any task's second and later retries fail. They are higher than a first
+    /// retry's where tasks break for good.
+    pub(crate) fn later_retry_failures(&self) -> [f32; 2] {
+        let second = self.retry_failures[1].shrink_towards(self.first_retry_failure(), 3.0);
+        [second, self.retry_failures[2].shrink_towards(second, 3.0)]
+    }
+
+    fn first_retry_failure(&self) -> f32 {
+        self.retry_failures[0].shrink_towards(0.2, 3.0)
     }
 
     pub(crate) fn successes(&self, task: TaskKey) -> u32 {
@@ -154,13 +204,16 @@ impl Models {
         let Some(&(task, _)) = tasks.first() else { return BootstrapRuns::default() };
         let mut mix = Mix::default();
         for &(task, duration_fit) in tasks {
-            self.series(task, duration_fit).iter().for_each(|(series, _)| mix.add(series));
+            self.series(task, duration_fit).iter().for_each(|series| mix.add(series));
         }
         let runs = &self.workflow_of(task).runs;
         let recent = || runs.iter().rev().take(2 * bootstrap::MAX_BOOTSTRAP_RUNS);
         let mut sizes: Vec<u32> = recent().map(|run| run.successes).collect();
         sizes.sort_unstable();
-        let whole = sizes.get(sizes.len() * 3 / 4).map_or(0, |&size| size);
+        // With branches, the runs that skipped some tasks are whole too.
+        let has_branches = !self.workflow_of(task).skipped_tasks.is_empty();
+        let whole =
+            sizes.get(sizes.len() * 3 / 4).filter(|_| !has_branches).map_or(0, |&size| size);
         let usable =
             recent().filter(|run| !run.has_cancellation && run.successes * 10 >= whole * 9);
         let mut numbers: Vec<u32> =
@@ -169,16 +222,16 @@ impl Models {
         BootstrapRuns::new(numbers, &mix)
     }
 
-    /// Returns the series behind an instance's duration and start delay, each with its factor.
+    /// Returns the series behind an instance's duration and start delay.
     pub(crate) fn series<'a>(
         &'a self,
         task: TaskKey,
         duration_fit: &'a DurationFit,
-    ) -> [(&'a Series, f32); 2] {
+    ) -> [&'a Series; 2] {
         let task = self.model_of(task);
         let durations =
             duration_fit.fit.as_ref().map_or(&task.duration.history, |fit| &fit.residuals);
-        [(durations, duration_fit.factor), (&task.delay, 1.0)]
+        [durations, &task.delay]
     }
 
     pub(super) fn inputs<'a>(&self, subject: &Subject<'a>) -> Inputs<'a> {
@@ -241,7 +294,7 @@ impl Models {
         }
     }
 
-    fn workflow_of(&self, task: TaskKey) -> &WorkflowModel {
+    pub(super) fn workflow_of(&self, task: TaskKey) -> &WorkflowModel {
         &self.workflows[self.model_of(task).workflow as usize]
     }
 }

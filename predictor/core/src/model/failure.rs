@@ -4,6 +4,7 @@ use landfall_model::time::Millis;
 use landfall_scheduler::workflow::Retry;
 
 use super::series::Series;
+use crate::normal::P90;
 
 /// Exponentially decaying counts of failures and attempts.
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,7 +88,15 @@ const BROKEN_FAILURE_PROBABILITY: f32 = 0.9;
 
 impl RetryEstimator {
     /// Records a retry that started `delay` after failure number `failures`.
+    /// One that comes far later than the others was started by hand, and is left out.
     pub fn learn_retry(&mut self, failures: u16, delay: Millis) {
+        let usual = self
+            .delays
+            .distribution()
+            .filter(|_| self.retries >= 5 && failures >= self.max_retries);
+        if usual.is_some_and(|usual| delay.as_seconds() as f32 > 2.0 * usual.at(P90) + 60.0) {
+            return;
+        }
         self.retries += 1;
         self.max_retries = self.max_retries.max(failures);
         self.delays.learn(delay.as_seconds().max(0.0) as f32, 0);

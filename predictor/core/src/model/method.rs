@@ -14,6 +14,8 @@ pub enum Method {
     /// An overhead plus work in proportion to volume.
     Affine,
     GaussianProcess,
+    /// The task ends when something arrives, such as a file.
+    Arrival,
     /// The task has never succeeded. Estimated from tasks with similar features and names.
     Complexity,
     /// The task has never succeeded. Estimated from tasks with similar names, or guessed.

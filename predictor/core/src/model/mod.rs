@@ -1,11 +1,15 @@
-//! The models learned from attempts: durations, start delays, failures and their correlations.
+//! The models learned from attempts: durations, start delays, failures and their correlations,
+//! and also contention, repairs, arrivals, branches and progress.
 //!
 //! Attempts are learned one at a time in the order of their ends, so the models as of any moment
 //! are the same whether they were fitted at once or kept up to date.
 
+mod arrival;
 pub(crate) mod bootstrap;
+mod branches;
 mod breakdown;
 mod complexity;
+mod contention;
 pub(crate) mod correlation;
 mod curve;
 mod days;
@@ -14,23 +18,35 @@ mod duration;
 mod expectation;
 mod failure;
 mod inputs;
+mod learning;
 mod logistic;
 mod memory;
 mod method;
+mod profile;
+mod progress;
+mod repair;
 mod samples;
 mod series;
 mod similar;
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
-use landfall_model::state::AttemptStatus;
-use landfall_model::time::{Millis, Moment};
+use landfall_model::time::Moment;
+use landfall_scheduler::workflow::SharedResource;
 
 use crate::history::FeatureValue;
+use crate::limit::Limit;
+pub(crate) use arrival::Arrival;
+use arrival::ArrivalModel;
+pub(crate) use branches::Branch;
 pub use breakdown::{Awaited, Effect, EstimateBreakdown};
 use complexity::ComplexityModel;
+use contention::Speeds;
+pub use contention::{Contention, Member, Resource, Span};
 use correlation::CorrelationModel;
+use days::Day;
 pub use days::Days;
 pub(crate) use distribution::Distribution;
 pub(crate) use duration::DurationFit;
@@ -38,10 +54,15 @@ use duration::DurationModel;
 pub(crate) use expectation::Subject;
 use failure::{DecayingRate, FailureModel, RetryEstimator};
 pub use inputs::Features;
-use inputs::Inputs;
+pub use learning::Observation;
 use logistic::{Logistic, RecentFailureRate};
 use memory::Peaks;
 pub use method::Method;
+pub use profile::{ModelSettings, TaskProfile};
+use progress::ProgressModel;
+pub use progress::ProgressReport;
+use repair::RepairModel;
+pub(crate) use repair::RepairTime;
 use series::Series;
 
 /// How many recent runs per workflow are tracked, to group attempts by run.
@@ -50,6 +71,12 @@ const MAX_RECENT_RUNS: usize = 256;
 #[derive(Debug, Default)]
 pub struct Models {
     days: Days,
+    shared_resources: Vec<SharedResource>,
+    profiles: IndexSet<Arc<TaskProfile>>,
+    owners: IndexSet<String>,
+    contention: Contention,
+    speeds: Speeds,
+    repairs: RepairModel,
     feature_names: IndexSet<String>,
     connections: IndexMap<String, RecentFailureRate>,
     tasks: Vec<TaskModel>,
@@ -63,7 +90,8 @@ pub struct Models {
     first_delays: Series,
     first_failures: DecayingRate,
     logistic: Logistic,
-    retry_failures: DecayingRate,
+    /// Of first, second and later retries.
+    retry_failures: [DecayingRate; 3],
     /// How long failed attempts lasted, as a share of their task's median duration.
     failure_lengths: Series,
     retry_estimator: RetryEstimator,
@@ -73,38 +101,33 @@ pub struct Models {
 }
 
 /// A task in one [`Models`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskKey(u32);
 
-/// An attempt that has ended.
-#[derive(Clone, Copy, Debug)]
-pub struct Observation<'a> {
-    pub task: TaskKey,
-    /// Identifies the run within its workflow.
-    pub run: u64,
-    /// The run's tick, from which calendar features are derived.
-    pub tick: Moment,
-    pub started_at: Moment,
-    pub ended_at: Moment,
-    pub status: AttemptStatus,
-    /// For a retry: how many attempts failed before it, and when the last of them ended.
-    pub retry: Option<(u16, Moment)>,
-    /// The time from being ready with a slot to starting, if known.
-    pub start_delay: Option<Millis>,
-    pub features: &'a Features,
-    /// A version that changes with the task's definition or files.
-    pub release: Option<u64>,
-    /// In bytes.
-    pub peak_memory: Option<u64>,
+impl TaskKey {
+    fn index(self) -> usize {
+        self.0 as usize
+    }
 }
 
 #[derive(Debug, Default)]
 struct TaskModel {
     name: String,
     workflow: u32,
+    profile: Option<Arc<TaskProfile>>,
+    /// Position in [`Models::owners`], from 1. 0 for none.
+    owner: u16,
+    /// On a shared resource, this learns the task's work.
     duration: DurationModel,
+    /// On a shared resource, the seconds that its last ten successes really took.
+    slowed_durations: VecDeque<f32>,
+    arrivals: ArrivalModel,
+    progress: ProgressModel,
+    /// The numbers of the recent runs in which it was skipped.
+    skipped_runs: Vec<u32>,
     delay: Series,
     failure: FailureModel,
+    /// Of its first retries.
     retry_failures: DecayingRate,
     /// Positions in [`Models::connections`].
     connections: Vec<u32>,
@@ -128,6 +151,8 @@ struct WorkflowModel {
     tasks: HashMap<String, TaskKey>,
     /// In order of first success.
     succeeded_tasks: Vec<TaskKey>,
+    /// In order of first skip.
+    skipped_tasks: Vec<TaskKey>,
     /// The order in which the workflow was first learned. Sums over workflows use this order, so
     /// that workflows that have not run cannot change floating-point rounding.
     learn_order: Option<u32>,
@@ -141,14 +166,14 @@ struct WorkflowModel {
 struct RecentRun {
     key: u64,
     number: u32,
+    day: Day,
     successes: u32,
     has_cancellation: bool,
 }
 
 impl Models {
-    /// Creates empty models with a calendar. The default calendar is UTC with no named days.
-    pub fn new(days: Days) -> Self {
-        Self { days, ..Self::default() }
+    pub fn new(ModelSettings { days, shared_resources }: ModelSettings) -> Self {
+        Self { days, shared_resources, ..Self::default() }
     }
 
     /// Interns feature names for observations and simulation inputs. Drops non-finite numbers.
@@ -161,19 +186,22 @@ impl Models {
         valid.map(|(name, value)| (self.feature(name.as_ref()), value)).collect()
     }
 
-    /// Sets a task's connections, so that failures on one raise the risk of its other tasks.
-    pub fn set_connections<'a>(
-        &mut self,
-        task: TaskKey,
-        connections: impl IntoIterator<Item = &'a str>,
-    ) {
-        let numbers = connections.into_iter().map(|name| {
+    /// Gives a task's definition. Without it, the task is on no shared resource.
+    pub fn describe(&mut self, key: TaskKey, profile: TaskProfile) {
+        let profile = Arc::new(profile);
+        let (number, _) = self.profiles.insert_full(profile);
+        let (profile, task) = (&self.profiles[number], &mut self.tasks[key.index()]);
+        let numbers = profile.systems().into_iter().map(|name| {
             let known = self.connections.get_index_of(name);
             known.unwrap_or_else(|| {
                 self.connections.insert_full(name.into(), RecentFailureRate::default()).0
             })
         });
-        self.tasks[task.0 as usize].connections = numbers.map(|number| number as u32).collect();
+        task.connections = numbers.map(|number| number as u32).collect();
+        let owner = profile.owner.clone().map(|owner| self.owners.insert_full(owner).0 + 1);
+        task.owner = owner.and_then(|owner| owner.try_into().ok()).unwrap_or(0);
+        task.profile = Some(Arc::clone(profile));
+        self.contention.assign(key, profile);
     }
 
     pub(crate) fn feature(&mut self, name: &str) -> u32 {
@@ -202,93 +230,58 @@ impl Models {
     }
 
     /// Clears all learned state. Task keys and feature ids stay valid.
-    pub(crate) fn reset(&mut self, days: Option<Days>) {
+    pub fn reset(&mut self, settings: Option<ModelSettings>) {
         let old = std::mem::take(self);
-        (self.days, self.feature_names) = (days.unwrap_or(old.days), old.feature_names);
-        self.connections =
-            old.connections.into_keys().map(|name| (name, RecentFailureRate::default())).collect();
+        let kept = ModelSettings { days: old.days, shared_resources: old.shared_resources };
+        *self = Self { feature_names: old.feature_names, ..Self::new(settings.unwrap_or(kept)) };
         let mut names = vec![""; old.workflow_numbers.len()];
         old.workflow_numbers.iter().for_each(|(name, &number)| names[number as usize] = name);
         for task in old.tasks {
             let key = self.task(names[task.workflow as usize], &task.name);
-            self.tasks[key.0 as usize].connections = task.connections;
+            task.profile.inspect(|profile| self.describe(key, TaskProfile::clone(profile)));
         }
     }
 
-    pub fn learn(&mut self, attempt: &Observation<'_>) {
-        let features = self.failure_features(attempt.task, attempt.release, attempt.started_at);
-        let task = &mut self.tasks[attempt.task.0 as usize];
-        let workflow = &mut self.workflows[task.workflow as usize];
-        let learn_order = *workflow.learn_order.get_or_insert_with(|| {
-            self.workflows_learned += 1;
-            self.workflows_learned - 1
-        });
-        let run = workflow.recent_run(attempt.run);
-        run.successes += u32::from(attempt.status == AttemptStatus::Success);
-        run.has_cancellation |= attempt.status == AttemptStatus::Cancelled;
-        let run = run.number;
-        if let Some(delay) = attempt.start_delay.map(|delay| delay.as_seconds().max(0.0) as f32) {
-            if task.delay.values().is_empty() {
-                workflow.first_delays.learn(delay, 0);
-                self.first_delays.learn(delay, 0);
-            }
-            if let Some(score) = task.delay.learn(delay, run) {
-                self.delay_correlation.learn(learn_order, run, score, attempt.ended_at);
-            }
+    /// Fits contention to ended attempts, given in the order of their ends.
+    pub fn fit_contention(&self, spans: &[Span]) -> Contention {
+        let window = Contention::window(self.described_tasks());
+        let profile = |task| self.model_of(task).profile.as_deref();
+        Contention::fit(
+            &spans[spans.len().saturating_sub(window)..],
+            profile,
+            &self.shared_resources,
+        )
+    }
+
+    /// Unless the new fit [is like](Contention::is_like) the old, all attempts must be learned anew.
+    pub fn set_contention(&mut self, contention: Contention) {
+        self.contention = contention;
+        for (task, key) in self.tasks.iter().zip(0..) {
+            task.profile.as_ref().inspect(|profile| self.contention.assign(TaskKey(key), profile));
         }
-        let seconds = (attempt.ended_at - attempt.started_at).as_seconds().max(0.0) as f32;
-        let failed = match attempt.status {
-            AttemptStatus::Success => false,
-            AttemptStatus::Failed => true,
-            _ => return,
-        };
-        if let Some((failures, failed_at)) = attempt.retry {
-            task.retry_failures.learn(failed, 30.0);
-            self.retry_failures.learn(failed, 500.0);
-            for estimator in [&mut workflow.retry_estimator, &mut self.retry_estimator] {
-                estimator.learn_retry(failures, attempt.started_at - failed_at);
-            }
-        } else {
-            // Do not train the shared models on a broken task.
-            if task.failure.streak() < 2 {
-                self.logistic.learn(&features, failed);
-                workflow.recent_failures.learn(failed, attempt.ended_at);
-            }
-            for &connection in &task.connections {
-                self.connections[connection as usize].learn(failed, attempt.ended_at);
-            }
-            task.failure.learn(failed);
-            workflow.first_failures.learn(failed, 1000.0);
-            self.first_failures.learn(failed, 10_000.0);
-        }
-        if failed {
-            workflow.retry_estimator.failures += 1;
-            self.retry_estimator.failures += 1;
-            if let Some(usual) = task.duration.history.mean_of_last(10).filter(|&mean| mean > 0.0) {
-                self.failure_lengths.learn((seconds / usual).min(3.0), 0);
-            }
-            return;
-        }
-        if task.duration.history.values().is_empty() {
-            workflow.succeeded_tasks.push(attempt.task);
-            self.tasks_by_name.entry(task.name.clone()).or_default().push(attempt.task);
-            self.first_durations.learn(seconds, 0);
-            self.complexity.learn(attempt.features, seconds);
-        }
-        attempt.peak_memory.into_iter().for_each(|bytes| task.peaks.learn(bytes));
-        let suspiciously_fast = task.duration.is_far_below_usual(seconds);
-        let Observation { release, started_at, .. } = *attempt;
-        task.latest = Some(LatestSuccess {
-            run: attempt.run,
-            started_at,
-            release,
-            seconds,
-            suspiciously_fast,
-        });
-        let inputs = Inputs { features: attempt.features, day: self.days.of(attempt.tick) };
-        if let Some(score) = task.duration.learn(seconds, run, attempt.tick, inputs) {
-            self.duration_correlation.learn(learn_order, run, score, attempt.ended_at);
-        }
+    }
+
+    pub fn contention(&self) -> &Contention {
+        &self.contention
+    }
+
+    /// Gives every attempt that overlaps those which are running or are about to be learned.
+    pub fn set_activity(&mut self, spans: &[Span]) {
+        self.speeds = Speeds::new(&self.contention, spans);
+    }
+
+    /// The seconds that a task's running between two moments would have taken at full speed.
+    pub fn work(&self, task: TaskKey, from: Moment, to: Moment) -> f32 {
+        self.speeds.work(&self.contention, task, from, to) as f32
+    }
+
+    /// The most slots of a pool or queue that were ever in use at once, if that is known.
+    pub fn peak_slots(&self, limit: &Limit) -> Option<u32> {
+        self.contention.peak_slots(limit)
+    }
+
+    pub fn described_tasks(&self) -> usize {
+        self.tasks.iter().filter(|task| task.profile.is_some()).count()
     }
 
     /// Returns the start time of the task's latest successful attempt.
@@ -305,7 +298,11 @@ impl Models {
 
     /// Returns the mean seconds of the last ten successes, which is the backtest's baseline.
     pub fn mean_of_last_ten(&self, task: TaskKey) -> Option<f32> {
-        self.tasks[task.0 as usize].duration.history.mean_of_last(10)
+        let TaskModel { slowed_durations: slowed, duration, .. } = self.model_of(task);
+        match slowed.len() {
+            0 => duration.history.mean_of_last(10),
+            count => Some(slowed.iter().sum::<f32>() / count as f32),
+        }
     }
 }
 
@@ -326,13 +323,19 @@ impl TaskModel {
 }
 
 impl WorkflowModel {
-    fn recent_run(&mut self, key: u64) -> &mut RecentRun {
+    fn recent_run(&mut self, key: u64, day: impl FnOnce() -> Day) -> &mut RecentRun {
         let position = self.runs.iter().rposition(|run| run.key == key).unwrap_or_else(|| {
             let number = self.runs.back().map_or(0, |latest| latest.number + 1);
             if self.runs.len() == MAX_RECENT_RUNS {
                 self.runs.pop_front();
             }
-            self.runs.push_back(RecentRun { key, number, successes: 0, has_cancellation: false });
+            self.runs.push_back(RecentRun {
+                key,
+                number,
+                day: day(),
+                successes: 0,
+                has_cancellation: false,
+            });
             self.runs.len() - 1
         });
         &mut self.runs[position]

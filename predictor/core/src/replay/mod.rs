@@ -14,12 +14,12 @@ mod training_rows;
 use jiff::tz::TimeZone;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::TooManyInstances;
-use landfall_scheduler::workflow::Definitions;
+use landfall_scheduler::workflow::{Definitions, Task, Workflow};
 
 use crate::forecast::{Forecast, Sampling, TooManySamples, forecast};
 use crate::history::History;
 use crate::input::SimulationInput;
-use crate::model::{Days, Models, TaskKey};
+use crate::model::{Contention, Days, ModelSettings, Models, TaskKey, TaskProfile};
 use matching::ProjectMatch;
 pub(crate) use scope::{ReplayInput, Scope};
 use training_rows::TrainingRow;
@@ -33,6 +33,8 @@ pub struct HistoryReplay<'a> {
     /// In the order of their ends.
     training_rows: Vec<TrainingRow>,
     learned: usize,
+    /// How many of the rows contention was fitted to.
+    fit_point: Option<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +60,8 @@ pub fn unmatched_names(history: &History, definitions: &Definitions) -> Vec<Stri
 impl<'a> HistoryReplay<'a> {
     pub fn new(history: &'a History, definitions: Option<&'a Definitions>) -> Self {
         let zone = definitions.map_or(TimeZone::UTC, |project| project.timezone.clone());
-        let mut models = Models::new(Days::new(zone, &[]));
+        let mut models =
+            Models::new(ModelSettings { days: Days::new(zone, &[]), ..Default::default() });
         for name in &history.feature_names {
             models.feature(name);
         }
@@ -66,24 +69,27 @@ impl<'a> HistoryReplay<'a> {
         let keys = (history.tasks.iter().enumerate())
             .map(|(index, task)| {
                 match project.as_ref().and_then(|project| project.task(index as u32)) {
-                    Some((workflow, task)) => {
-                        let key = models.task(&workflow.name, &task.name);
-                        // A pool usually represents a database, so use it as the connection.
-                        models.set_connections(key, task.pool_names());
-                        key
-                    }
+                    Some((workflow, task)) => models.task(&workflow.name, &task.name),
                     None => models.task(&history.workflows[task.workflow as usize], &task.name),
                 }
             })
             .collect();
         let training_rows = training_rows::of(history, project.as_ref());
-        Self { history, project, models, keys, training_rows, learned: 0 }
+        let mut replay =
+            Self { history, project, models, keys, training_rows, learned: 0, fit_point: None };
+        replay.describe_tasks(|_, task| TaskProfile::of(task));
+        replay
     }
 
-    /// Sets the calendar's named days, which are not part of the definitions.
-    pub fn with_days(mut self, days: Days) -> Self {
-        self.models.reset(Some(days));
-        Self { learned: 0, ..self }
+    /// Adds what a project knows beyond its definitions.
+    pub fn with_settings(
+        mut self,
+        settings: ModelSettings,
+        profile: impl Fn(&Workflow, &Task) -> TaskProfile,
+    ) -> Self {
+        self.models.reset(Some(settings));
+        self.describe_tasks(profile);
+        Self { learned: 0, fit_point: None, ..self }
     }
 
     /// Returns the input that [`forecast`](Self::forecast) would simulate, and the models at `at`.
@@ -139,11 +145,56 @@ impl<'a> HistoryReplay<'a> {
         })
     }
 
+    fn describe_tasks(&mut self, profile: impl Fn(&Workflow, &Task) -> TaskProfile) {
+        for workflow in
+            self.project.iter().flat_map(|project| project.definitions.workflows.values())
+        {
+            for task in &workflow.tasks {
+                let key = self.models.task(&workflow.name, &task.name);
+                self.models.describe(key, profile(workflow, task));
+            }
+        }
+    }
+
+    /// Without a project, slots are unlimited and loads mean nothing, so durations stay as they were.
+    fn fit_contention(&mut self, known: usize) -> Option<Contention> {
+        let tasks = self.project.as_ref().map(|_| self.models.described_tasks())?;
+        let point = Contention::fit_point(known, tasks);
+        let rows = &self.training_rows[point.saturating_sub(Contention::window(tasks))..point];
+        (self.fit_point.replace(point) != Some(point)).then(|| {
+            let spans = rows.iter().filter_map(|row| row.span(self.history, &self.keys));
+            self.models.fit_contention(&spans.collect::<Vec<_>>())
+        })
+    }
+
+    fn set_contention(&mut self, contention: Contention) {
+        self.models.set_contention(contention);
+        if !self.models.contention().is_empty() {
+            // The speed at a moment depends only on what had started and ended by then.
+            let spans = self.history.instances.iter().flat_map(|instance| {
+                let task = self.keys[instance.task as usize];
+                instance
+                    .attempts
+                    .iter()
+                    .filter_map(move |attempt| training_rows::span(attempt, task))
+            });
+            self.models.set_activity(&spans.collect::<Vec<_>>());
+        }
+    }
+
     fn learn_until(&mut self, at: Moment) {
         let known = self.training_rows.partition_point(|row| row.ended_at <= at);
-        if known < self.learned {
+        let is_earlier = known < self.learned;
+        self.fit_point.take_if(|_| is_earlier);
+        let contention = self.fit_contention(known);
+        let changes_work =
+            |new: &Contention| !(new.is_empty() && self.models.contention().is_empty());
+        if is_earlier || contention.as_ref().is_some_and(changes_work) {
             self.models.reset(None);
             self.learned = 0;
+        }
+        if let Some(contention) = contention {
+            self.set_contention(contention);
         }
         for row in &self.training_rows[self.learned..known] {
             self.models.learn(&row.observation(self.history, &self.keys));

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::matching::{ProjectMatch, RecordedRun};
 use super::progress;
 use crate::history::{History, PastAttempt, PastInstance};
-use crate::model::{Observation, TaskKey};
+use crate::model::{Observation, Span, TaskKey};
 
 /// A longer delay indicates a backfill or a manual rerun, and is not learned.
 const MAX_START_DELAY: Millis = Millis::hours(12);
@@ -44,8 +44,22 @@ impl TrainingRow {
             features: &instance.features,
             release: None,
             peak_memory: None,
+            progress: &[],
         }
     }
+
+    /// `None` if only a duration was recorded.
+    pub fn span(&self, history: &History, keys: &[TaskKey]) -> Option<Span> {
+        let instance = &history.instances[self.instance as usize];
+        span(&instance.attempts[self.attempt as usize], keys[instance.task as usize])
+    }
+}
+
+/// An attempt that is still running has no end.
+pub fn span(attempt: &PastAttempt, task: TaskKey) -> Option<Span> {
+    let succeeded = attempt.end.is_some_and(|end| end.status == AttemptStatus::Success);
+    let (start, end) = (attempt.started_at, attempt.end.map_or(Moment(i64::MAX / 2), |end| end.at));
+    attempt.timed.then_some(Span { task, start, end, succeeded })
 }
 
 pub fn of(history: &History, project: Option<&ProjectMatch<'_>>) -> Vec<TrainingRow> {

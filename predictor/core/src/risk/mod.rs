@@ -15,6 +15,7 @@ use crate::forecast::Forecast;
 use crate::input::{KnownFailureCause, Named, SimulationInput};
 use crate::memory_limit::memory_failure_causes;
 use crate::model::Models;
+use crate::simulation::round_to_second;
 pub use attempts::MIN_LISTED_PROBABILITY;
 
 /// Limits the cost, since each risk needs a graph traversal.
@@ -45,6 +46,9 @@ pub struct Endangered {
     pub deadline: Timestamp,
     pub importance: u8,
     pub on_time_probability: f64,
+    /// If it cannot land until someone reruns a task: the latest time to do so.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub mend_by: Option<Timestamp>,
 }
 
 /// Returns the risks of an input, given its forecast, highest expected loss first.
@@ -63,18 +67,19 @@ pub fn risks(input: &SimulationInput<'_>, models: &Models, forecast: &Forecast) 
     causes.retain(|known| !known.instances.is_empty());
     causes.sort_by(|one, other| other.probability.total_cmp(&one.probability));
     causes.truncate(MAX_RISKS);
-    let probabilities = forecast.on_time_probabilities();
+    let rows = forecast.sla_rows();
     let mut visited = vec![usize::MAX; plan.instance_count()];
     let risks = causes.into_iter().enumerate().filter_map(|(number, mut known)| {
         let affected = affected_instances(input, &known, number, &mut visited);
         let slas = affected.iter().filter(|&&instance| input.has_open_sla(instance)).filter_map(
             |instance| {
-                let sla = plan.sla_deadline(*instance)?;
+                let (sla, row) = (plan.sla_deadline(*instance)?, rows.get(instance)?);
                 Some(Endangered {
                     task: input.named(*instance),
                     deadline: sla.deadline.timestamp(),
                     importance: sla.importance,
-                    on_time_probability: probabilities.get(instance).copied().unwrap_or(0.0),
+                    on_time_probability: row.on_time_probability?,
+                    mend_by: row.mend_by.map(round_to_second),
                 })
             },
         );

@@ -1,16 +1,23 @@
 //! The Monte Carlo simulation: many samples of one input on all cores, reduced to quantiles.
 
+mod attempts;
 mod draws;
+mod offset;
+mod run_table;
+mod running;
 mod sample;
+mod setup;
+mod shared_clocks;
 mod tables;
 
 use jiff::Timestamp;
-use landfall_model::time::Moment;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::{InstanceId, RunId};
 use rayon::prelude::*;
 
-pub use sample::Setup;
-use sample::{Offset, Sampler};
+use offset::Offset;
+use sample::{SampleState, Sampler};
+pub use setup::Setup;
 pub use tables::{FailureProbabilities, Scenario, Tables};
 
 /// Columns gathered at once, so that each cache line of the samples is read once.
@@ -20,15 +27,18 @@ const TILE_COLUMNS: usize = 32;
 pub struct Summaries {
     columns: Vec<Summary>,
     instances: usize,
+    first_length: usize,
+    as_of: Moment,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Summary {
-    /// The number of samples in which the event happened.
+    /// The number of samples in which the event happened, or the instance was skipped.
     pub happened: u32,
     /// The number of samples in which the event happened by the deadline.
     pub on_time: u32,
-    /// The 10th, 50th and 90th percentile of the event's time. Starts have only the 50th.
+    /// The 10th, 50th and 90th percentile of the event's time. Starts have only the 50th. Skips
+    /// count only if the instance never ran.
     pub quantiles: Option<[Moment; 3]>,
 }
 
@@ -44,10 +54,17 @@ impl Summaries {
     pub fn run_end(&self, run: RunId) -> Summary {
         self.columns[2 * self.instances + run.index()]
     }
+
+    /// The percentiles of a successful attempt's seconds, if they were recorded.
+    pub fn length(&self, instance: InstanceId) -> Option<[f64; 3]> {
+        let quantiles = self.columns.get(self.first_length + instance.index())?.quantiles?;
+        Some(quantiles.map(|end| (end - self.as_of).as_seconds()))
+    }
 }
 
 pub struct SampleResult<'a> {
     row: &'a [Offset],
+    states: &'a [SampleState],
     as_of: Moment,
 }
 
@@ -57,9 +74,19 @@ impl SampleResult<'_> {
         self.moment(2 * instance.index())
     }
 
-    /// Returns the instance's end, if it succeeded in this sample.
+    /// Returns the instance's end, if it succeeded or was skipped in this sample.
     pub fn end(&self, instance: InstanceId) -> Option<Moment> {
         self.moment(2 * instance.index() + 1)
+    }
+
+    /// The time by which other tasks slowed the instance.
+    pub fn contention(&self, instance: InstanceId) -> Millis {
+        self.states.get(instance.index()).map_or(Millis::ZERO, |state| state.contention)
+    }
+
+    /// The time for which the instance waited for someone to repair it.
+    pub fn repair(&self, instance: InstanceId) -> Millis {
+        self.states.get(instance.index()).map_or(Millis::ZERO, |state| state.repair)
     }
 
     fn moment(&self, column: usize) -> Option<Moment> {
@@ -73,14 +100,13 @@ pub fn map_samples<T: Send>(
     samples: usize,
     read: impl Fn(&SampleResult<'_>) -> T + Sync,
 ) -> Vec<T> {
-    let plan = setup.dispatcher.plan();
-    let width = 2 * plan.instance_count() + plan.runs().len();
+    let width = setup.width();
     let buffers = || (Sampler::new(setup), vec![Offset::NEVER; width]);
     let numbers = (0..samples).into_par_iter().with_min_len(8);
     let results = numbers.map_init(buffers, |(sampler, row), sample| {
         row.fill(Offset::NEVER);
         sampler.simulate(sample as u64, row);
-        read(&SampleResult { row, as_of: setup.as_of })
+        read(&SampleResult { row, states: sampler.states(), as_of: setup.as_of })
     });
     results.collect()
 }
@@ -92,7 +118,7 @@ pub fn round_to_second(moment: Moment) -> Timestamp {
 pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {
     let plan = setup.dispatcher.plan();
     let instances = plan.instance_count();
-    let width = 2 * instances + plan.runs().len();
+    let width = setup.width();
     let mut columns = vec![Summary::default(); width];
     let rows: Vec<Vec<Offset>> = (0..samples)
         .into_par_iter()
@@ -129,7 +155,7 @@ pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {
             }
         },
     );
-    Summaries { columns, instances }
+    Summaries { columns, instances, first_length: setup.first_length(), as_of: setup.as_of }
 }
 
 fn summarize(
@@ -141,10 +167,12 @@ fn summarize(
     let happened = values.iter().filter(|&&value| value != Offset::NEVER).count();
     let on_time = deadline.filter(|&deadline| deadline >= as_of).map_or(0, |deadline| {
         let limit = Offset::new(deadline - as_of);
-        values.iter().filter(|&&value| value <= limit).count()
+        values.iter().filter(|value| value.is_by(limit)).count()
     });
-    let quantiles = (happened > 0).then(|| {
-        let (low, middle, high) = (happened / 10, happened / 2, happened * 9 / 10);
+    let ran = values.iter().filter(|value| value.has_run()).count();
+    let count = if ran > 0 { ran } else { happened };
+    let quantiles = (count > 0).then(|| {
+        let (low, middle, high) = (count / 10, count / 2, count * 9 / 10);
         let (below, &mut median, above) = values.select_nth_unstable(middle);
         let mut quantiles = [median; 3];
         if !median_only && low < middle {

@@ -8,71 +8,53 @@ use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
 
-use super::draws::{Draw, LEVELS, SCORES};
-use super::tables::{RunTable, Tables};
-use crate::model::bootstrap::QuantizedScore;
-
-/// The noise added to a bootstrapped run, in normal scores: per run, and per task.
-const RUN_JITTER: f32 = 0.25;
-const TASK_JITTER: f32 = 0.15;
-
-pub struct Setup<'a> {
-    pub dispatcher: &'a Dispatcher,
-    pub tables: &'a Tables,
-    pub as_of: Moment,
-    pub seed: u64,
-    /// Last attempts never fail by chance, which conditions the simulation on overall success.
-    pub last_attempts_succeed: bool,
-}
-
-/// Milliseconds after `as_of`, as the bits of an `f32`: small, and ordered as integers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Offset(u32);
-
-impl Offset {
-    pub const ZERO: Self = Self(0);
-    pub const NEVER: Self = Self(u32::MAX);
-
-    #[inline]
-    pub fn new(after: Millis) -> Self {
-        Self((after.0 as f32).to_bits())
-    }
-
-    pub fn millis(self) -> Millis {
-        Millis(f32::from_bits(self.0) as i64)
-    }
-}
+use super::attempts::{Attempt, AttemptSampler, seconds};
+use super::offset::Offset;
+use super::setup::Setup;
+use super::shared_clocks::SharedClocks;
+use super::tables::Tables;
 
 /// One thread's reusable memory.
 pub struct Sampler<'a> {
     setup: &'a Setup<'a>,
     plan: &'a Plan,
     tables: &'a Tables,
-    scores: &'static [f32; LEVELS],
+    attempts: AttemptSampler<'a>,
     dispatcher: Dispatcher,
     decisions: Vec<Decision>,
+    /// The ends of the attempts that are on no shared resource.
     ends: BinaryHeap<Reverse<EndEvent>>,
-    /// By run.
-    run_effects: Vec<RunEffect<'a>>,
-    draw: Draw,
-    /// Instances whose first attempt has not started and has no start delay.
-    undelayed: Vec<InstanceId>,
-    /// The subset of `undelayed` that may fail in this sample.
-    may_fail: Vec<InstanceId>,
-    /// By instance: the seconds of that attempt, negative if it fails, or NaN. Drawn up front to
-    /// read the large tables sequentially, because reading them in event order missed the cache.
-    first_attempts: Vec<f32>,
+    clocks: SharedClocks<'a>,
+    timers: BinaryHeap<Reverse<(Moment, InstanceId, Timer)>>,
+    /// By instance. Empty if every attempt simply takes its duration and nothing is repaired.
+    states: Vec<SampleState>,
+    has_dependent_lengths: bool,
 }
 
-/// One run's random effect in a sample, on durations and on start delays.
-#[derive(Clone, Copy)]
-struct RunEffect<'a> {
-    shift: [f32; 2],
-    /// Multiplies the bootstrap score, or the attempt's own draw if there is none.
-    scale: [f32; 2],
-    /// The scores of a past run, by position. May be empty.
-    bootstrap_scores: &'a [[QuantizedScore; 2]],
-    first_instance: u32,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Repair,
+    /// An attempt on a shared resource has passed its start delay.
+    Begin {
+        work: Millis,
+        fails: bool,
+    },
+}
+
+/// What a sample remembers of an instance, besides what the dispatcher does.
+#[derive(Clone, Copy, Default)]
+pub struct SampleState {
+    /// The start of its latest attempt, or of its wait.
+    began: Moment,
+    /// When its latest attempt would end if it ran alone.
+    undisturbed_end: Moment,
+    /// The time by which other tasks slowed its attempts.
+    pub contention: Millis,
+    /// The time from its last failure to its repair.
+    pub repair: Millis,
+    is_repaired: bool,
+    has_waited: bool,
+    is_skipped: bool,
 }
 
 /// An attempt's end time, instance and failure flag, packed into one integer.
@@ -106,250 +88,241 @@ impl EndEvent {
 
 impl<'a> Sampler<'a> {
     pub fn new(setup: &'a Setup<'a>) -> Self {
-        let instances = setup.dispatcher.plan().instances();
-        let is_undelayed = |&instance: &InstanceId| {
-            matches!(setup.dispatcher.progress(instance), Progress::Waiting { failures: 0, .. })
-                && !setup.tables.parameters[instance.index()].has_delay
-        };
+        let (plan, tables) = (setup.dispatcher.plan(), setup.tables);
+        let has_dependent_lengths = tables.has_dependent_lengths();
+        let has_states = has_dependent_lengths
+            || setup.mended_at.is_some()
+            || !tables.repairs.is_empty()
+            || !tables.branches.is_empty();
         Self {
-            first_attempts: vec![f32::NAN; instances.len()],
-            undelayed: instances.filter(is_undelayed).collect(),
-            may_fail: Vec::new(),
             setup,
-            plan: setup.dispatcher.plan(),
-            tables: setup.tables,
-            scores: &SCORES,
+            plan,
+            tables,
+            attempts: AttemptSampler::new(setup),
             dispatcher: setup.dispatcher.clone(),
             decisions: Vec::new(),
             ends: BinaryHeap::new(),
-            run_effects: Vec::new(),
-            draw: Draw::seeded(0),
+            clocks: SharedClocks::new(&tables.resources, setup.as_of),
+            timers: BinaryHeap::new(),
+            states: vec![
+                SampleState::default();
+                if has_states { plan.instance_count() } else { 0 }
+            ],
+            has_dependent_lengths,
         }
     }
 
-    /// Writes each instance's start and end, then each run's end, to a `row` filled with `NEVER`.
+    /// By instance, after a sample. May be empty.
+    pub fn states(&self) -> &[SampleState] {
+        &self.states
+    }
+
+    /// Fills a `row` of `NEVER`, as [`Setup::width`] lays it out.
     pub fn simulate(&mut self, sample: u64, row: &mut [Offset]) {
-        let (as_of, first_run) = (self.setup.as_of, 2 * self.plan.instance_count());
+        let as_of = self.setup.as_of;
         self.begin(sample, row);
         let mut now = as_of;
         loop {
             self.dispatcher.decide(now, &mut self.decisions);
             let mut freed = false;
             for index in 0..self.decisions.len() {
-                match self.decisions[index] {
-                    Decision::Start(instance) => self.start(instance, now, row),
-                    Decision::TimedOut(instance) => {
-                        self.dispatcher.ended(instance, NextStep::Retry, now);
-                        freed = true;
-                    }
-                    Decision::RunEnded(run, RunState::Success) => {
-                        row[first_run + run.index()] = Offset::new(now - as_of);
-                    }
-                    Decision::Ticked(_) | Decision::Settled(..) | Decision::RunEnded(..) => {}
-                }
+                freed |= self.apply(self.decisions[index], now, row);
             }
             if freed {
                 continue;
             }
-            let next_end = self.ends.peek().map(|end| as_of + end.0.after());
-            now = match (next_end, self.dispatcher.next_wake()) {
-                (Some(end), Some(wake)) => end.min(wake),
-                (Some(next), None) | (None, Some(next)) => next,
-                (None, None) => return,
+            let mut next = earliest(
+                self.ends.peek().map(|end| as_of + end.0.after()),
+                self.dispatcher.next_wake(),
+            );
+            if !self.states.is_empty() {
+                next = earliest(next, self.timers.peek().map(|timer| timer.0.0));
+                next = earliest(next, self.clocks.next_end());
             }
-            .max(now);
+            let Some(next) = next else { return };
+            now = next.max(now);
             while let Some(&Reverse(end)) = self.ends.peek()
                 && end.after() <= now - as_of
             {
                 self.ends.pop();
-                if end.fails() {
-                    self.dispatcher.ended(end.instance(), NextStep::Retry, now);
-                } else {
-                    self.dispatcher.ended(
-                        end.instance(),
-                        NextStep::End(InstanceState::Success),
-                        now,
-                    );
-                    row[2 * end.instance().index() + 1] = Offset::new(end.after());
-                }
+                self.end(end.instance(), end.fails(), now, row);
+            }
+            if !self.states.is_empty() {
+                self.advance(now, row);
             }
         }
     }
 
     fn begin(&mut self, sample: u64, row: &mut [Offset]) {
+        let as_of = self.setup.as_of;
         self.dispatcher.reset_to(self.setup.dispatcher);
-        self.draw = Draw::seeded(self.setup.seed).of(sample);
-        self.run_effects.clear();
-        for (run, table) in self.plan.runs().zip(&self.tables.runs) {
-            self.run_effects.push(self.run_effect(table, self.plan.instance_at(run, 0)));
+        self.attempts.begin(sample);
+        self.clocks.reset(as_of);
+        self.states.fill(SampleState::default());
+        for instance in self.attempts.skipped() {
+            self.dispatcher.bypass(instance);
+            self.states[instance.index()].is_skipped = true;
         }
-        self.draw_first_attempts();
+        for &(instance, failed_at) in &self.tables.failed {
+            let usual = || self.attempts.repair(instance, failed_at?, as_of);
+            if let Some(at) = self.setup.mended_at.or_else(usual) {
+                self.schedule_repair(instance, as_of, at);
+            }
+        }
         for running in &self.tables.running {
             let instance = running.instance;
             let Progress::Running { failures, since } = self.dispatcher.progress(instance) else {
                 continue;
             };
-            let draw = self.attempt_draw(instance, failures);
-            let spread = self.tables.runs[self.plan.run_of(instance).index()].duration_spread;
-            let shared =
-                (self.score(instance, 0, draw.duration_level()) - spread.mean) / spread.deviation();
-            // The longer it has run, the less its end is correlated with the rest of the run.
-            let own = self.scores[draw.delay_level()];
-            let score = shared * (1.0 - running.elapsed_quantile).sqrt()
-                + own * running.elapsed_quantile.sqrt();
-            let end = (since + seconds(running.duration.at(score))).max(self.setup.as_of);
-            let fails = self.fails(instance, draw, running.failure, failures);
             row[2 * instance.index()] = Offset::ZERO;
-            self.schedule_end(
-                instance,
-                end,
-                fails,
-                self.plan.timeout(instance).map(|timeout| since + timeout),
-            );
-        }
-    }
-
-    /// Uses several short loops, so that the processor can overlap cache misses.
-    fn draw_first_attempts(&mut self) {
-        self.may_fail.clear();
-        for &instance in &self.undelayed {
-            let (parameters, draw) =
-                (self.tables.parameters[instance.index()], self.attempt_draw(instance, 0));
-            if draw.share() < parameters.first_failure || parameters.failure_cause != 0 {
-                self.may_fail.push(instance);
+            let timeout = self.plan.timeout(instance).map(|timeout| since + timeout);
+            self.run(instance, self.attempts.rest(running, failures), as_of, timeout);
+            if let Some(state) = self.states.get_mut(instance.index()) {
+                state.began = since;
             }
-            self.first_attempts[instance.index()] = self.score(instance, 0, draw.duration_level());
-        }
-        for &instance in &self.undelayed {
-            let first = &mut self.first_attempts[instance.index()];
-            *first = self.tables.durations[instance.index()].at(*first);
-        }
-        for &instance in &self.may_fail {
-            let (length, fails) = self.attempt(instance, 0);
-            self.first_attempts[instance.index()] = length.copysign(if fails { -1.0 } else { 1.0 });
         }
     }
 
-    fn run_effect(&self, table: &'a RunTable, first: InstanceId) -> RunEffect<'a> {
-        let (night_draw, run, spreads) =
-            (self.draw, self.draw.of(table.key), [table.duration_spread, table.delay_spread]);
-        let first_instance = first.0;
-        // The night's draw picks the past run, so all daily workflows replay the same night.
-        if night_draw.share() < table.bootstrap_share {
-            let share = night_draw.failure_length_level() as f32 / LEVELS as f32;
-            let run_index = table
-                .bootstrap_runs
-                .shares
-                .partition_point(|&cumulative| cumulative > share)
-                .saturating_sub(1);
-            let size = table.bootstrap_scores.len() / table.bootstrap_runs.shares.len();
-            let bootstrap_scores = &table.bootstrap_scores[run_index * size..][..size];
-            let jitter = RUN_JITTER * self.scores[night_draw.duration_level()];
-            let (shift, scale) = (
-                spreads.map(|spread| spread.mean + jitter),
-                spreads.map(|spread| spread.deviation()),
-            );
-            return RunEffect { shift, scale, bootstrap_scores, first_instance };
-        }
-        let shift = |part: usize, level: fn(Draw) -> usize| {
-            let (night_draw, run) = (self.scores[level(night_draw)], self.scores[level(run)]);
-            spreads[part].mean + spreads[part].night * night_draw + spreads[part].run * run
-        };
-        let shift = [shift(0, Draw::duration_level), shift(1, Draw::delay_level)];
-        RunEffect {
-            shift,
-            scale: spreads.map(|spread| spread.own),
-            bootstrap_scores: &[],
-            first_instance,
-        }
-    }
-
+    /// Returns whether the decision freed slots.
     #[inline]
-    fn start(&mut self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
-        let (first, failures) =
-            (self.first_attempts[instance.index()], self.dispatcher.failures(instance));
-        let mut began = now;
-        let (length, fails) = if failures == 0 && !first.is_nan() {
-            (first.abs(), first.is_sign_negative())
-        } else {
-            if self.tables.parameters[instance.index()].has_delay {
-                let level = self.attempt_draw(instance, failures).delay_level();
-                let score = self.score(instance, 1, level);
-                began = now + seconds(self.tables.delays[instance.index()].at(score));
+    fn apply(&mut self, decision: Decision, now: Moment, row: &mut [Offset]) -> bool {
+        let offset = || Offset::new(now - self.setup.as_of);
+        match decision {
+            Decision::Start(instance) => return self.start(instance, now, row),
+            Decision::TimedOut(instance) => {
+                self.tables.member(instance).inspect(|&member| self.clocks.stop(instance, member));
+                self.end(instance, true, now, row);
+                return true;
             }
-            self.attempt(instance, failures)
-        };
-        let timeout = self.dispatcher.began(instance, began);
+            Decision::Settled(instance, InstanceState::Success) => {
+                row[2 * instance.index() + 1] = offset().skipped();
+            }
+            Decision::RunEnded(run, RunState::Success) => {
+                row[2 * self.plan.instance_count() + run.index()] = offset();
+            }
+            Decision::Ticked(_) | Decision::Settled(..) | Decision::RunEnded(..) => {}
+        }
+        false
+    }
+
+    /// Returns whether the instance gave its slots back at once.
+    #[inline]
+    fn start(&mut self, instance: InstanceId, now: Moment, row: &mut [Offset]) -> bool {
+        let (failures, state) =
+            (self.dispatcher.failures(instance), self.states.get(instance.index()));
+        if state.is_some_and(|state| state.is_skipped) {
+            // It was already in line for a slot.
+            self.dispatcher.ended(instance, NextStep::End(InstanceState::Success), now);
+            row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of).skipped();
+            return true;
+        }
+        let (is_repaired, has_waited) =
+            state.map_or((false, false), |own| (own.is_repaired, own.has_waited));
+        let attempt = self.attempts.next(instance, failures, is_repaired);
+        let timeout = self.dispatcher.began(instance, now + attempt.delay);
         // Only a retry can find the start already set, so skip the read (a cache miss) otherwise.
         let start = &mut row[2 * instance.index()];
-        if failures == 0 || *start == Offset::NEVER {
-            *start = Offset::new(began - self.setup.as_of);
+        if (failures == 0 && !is_repaired && !has_waited) || *start == Offset::NEVER {
+            *start = Offset::new(now + attempt.delay - self.setup.as_of);
         }
-        self.schedule_end(instance, began + seconds(length), fails, timeout);
+        self.run(instance, attempt, now, timeout)
     }
 
-    /// Draws the duration and failure of the attempt that follows `failures` failures.
+    /// Schedules an attempt's end. Returns whether it waits without its slots instead.
     #[inline]
-    fn attempt(&self, instance: InstanceId, failures: u16) -> (f32, bool) {
-        let (parameters, draw) =
-            (self.tables.parameters[instance.index()], self.attempt_draw(instance, failures));
-        let duration = &self.tables.durations[instance.index()];
-        let fails = self.fails(instance, draw, parameters.failure(failures), failures)
-            || (parameters.failure_cause != 0 && self.is_cause_active(parameters.failure_cause));
-        let length = if fails {
-            duration.median()
-                * self.tables.failure_length.at(self.scores[draw.failure_length_level()])
-        } else {
-            duration.at(self.score(instance, 0, draw.duration_level()))
-        };
-        (length, fails)
-    }
-
-    /// An attempt that would outlast its timeout is left for the dispatcher to end.
-    #[inline]
-    fn schedule_end(
+    fn run(
         &mut self,
         instance: InstanceId,
-        at: Moment,
-        fails: bool,
+        attempt: Attempt,
+        now: Moment,
         timeout: Option<Moment>,
-    ) {
-        if timeout.is_none_or(|timeout| at <= timeout) {
-            self.ends.push(Reverse(EndEvent::new(at - self.setup.as_of, instance, fails)));
+    ) -> bool {
+        let (began, length, fails) = (now + attempt.delay, seconds(attempt.seconds), attempt.fails);
+        let mut end = began + length;
+        if self.has_dependent_lengths {
+            let state = &mut self.states[instance.index()];
+            if !state.has_waited {
+                state.began = began;
+            }
+            if let Some(member) = self.tables.member(instance) {
+                let alone = self.tables.resources[member.resource].speed(member.demand.into());
+                state.undisturbed_end = began + seconds(attempt.seconds / alone as f32);
+                match began > now {
+                    true => self.timers.push(Reverse((
+                        began,
+                        instance,
+                        Timer::Begin { work: length, fails },
+                    ))),
+                    false => self.clocks.start(instance, member, attempt.seconds, fails),
+                }
+                return false;
+            }
+            let arrival =
+                self.attempts.arrival(instance, state.began).filter(|&at| at > end && !fails);
+            let frees_slots = self.tables.arrival(instance).is_some_and(|own| own.frees_slots);
+            if let Some(until) = arrival.filter(|_| frees_slots && !state.has_waited) {
+                state.has_waited = true;
+                self.dispatcher.ended(instance, NextStep::Defer { until: until - length }, now);
+                return true;
+            }
+            end = arrival.unwrap_or(end);
+        }
+        // An attempt that would outlast its timeout is left for the dispatcher to end.
+        if timeout.is_none_or(|timeout| end <= timeout) {
+            self.ends.push(Reverse(EndEvent::new(end - self.setup.as_of, instance, fails)));
+        }
+        false
+    }
+
+    #[inline]
+    fn end(&mut self, instance: InstanceId, fails: bool, now: Moment, row: &mut [Offset]) {
+        if !fails {
+            self.dispatcher.ended(instance, NextStep::End(InstanceState::Success), now);
+            row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of);
+            if self.has_dependent_lengths {
+                let length = now - self.states[instance.index()].began;
+                row[self.setup.first_length() + instance.index()] = Offset::new(length);
+            }
+        } else if let Progress::Ended { .. } = self.dispatcher.ended(instance, NextStep::Retry, now)
+            && self.states.get(instance.index()).is_some_and(|state| !state.is_repaired)
+            && let Some(at) = self.attempts.repair(instance, now, now)
+        {
+            self.schedule_repair(instance, now, at);
         }
     }
 
-    #[inline]
-    fn fails(&self, instance: InstanceId, draw: Draw, probability: f32, failures: u16) -> bool {
-        draw.share() < probability
-            && !(self.setup.last_attempts_succeed && failures >= self.plan.retry(instance).retries)
+    fn schedule_repair(&mut self, instance: InstanceId, now: Moment, at: Moment) {
+        let state = &mut self.states[instance.index()];
+        (state.is_repaired, state.repair) = (true, at - now);
+        self.timers.push(Reverse((at, instance, Timer::Repair)));
     }
 
-    /// Returns whether a known failure cause is active in this sample.
-    fn is_cause_active(&self, failure_cause: u32) -> bool {
-        let (key, probability) = self.tables.failure_causes[failure_cause as usize];
-        self.draw.of(key).share() < probability
-            && !(self.setup.last_attempts_succeed && probability < 1.0)
-    }
-
-    #[inline]
-    fn attempt_draw(&self, instance: InstanceId, failures: u16) -> Draw {
-        self.draw.of(self.tables.parameters[instance.index()].key.wrapping_add(failures.into()))
-    }
-
-    /// The normal score of an attempt's duration (part 0) or start delay (part 1).
-    #[inline]
-    fn score(&self, instance: InstanceId, part: usize, level: usize) -> f32 {
-        let effect = &self.run_effects[self.plan.run_of(instance).index()];
-        let own = self.scores[level % LEVELS];
-        let scores = effect.bootstrap_scores.get((instance.0 - effect.first_instance) as usize);
-        let score =
-            scores.and_then(|pair| pair[part].score()).map_or(own, |past| past + TASK_JITTER * own);
-        effect.shift[part] + effect.scale[part] * score
+    /// Applies what is due on the shared resources and the timers.
+    fn advance(&mut self, now: Moment, row: &mut [Offset]) {
+        self.clocks.advance(now);
+        while let Some((instance, fails)) = self.clocks.pop_ended() {
+            let state = &mut self.states[instance.index()];
+            state.contention.0 += (now - state.undisturbed_end).0.max(0);
+            self.end(instance, fails, now, row);
+        }
+        while let Some(&Reverse((at, instance, timer))) = self.timers.peek()
+            && at <= now
+        {
+            self.timers.pop();
+            match (timer, self.tables.member(instance)) {
+                (Timer::Begin { work, fails }, Some(member)) => {
+                    self.clocks.start(instance, member, work.as_seconds() as f32, fails);
+                }
+                _ => self.dispatcher.clear(instance, now),
+            }
+        }
     }
 }
 
 #[inline]
-fn seconds(seconds: f32) -> Millis {
-    Millis((seconds * 1000.0 + 0.5) as i64)
+fn earliest(one: Option<Moment>, other: Option<Moment>) -> Option<Moment> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
 }

@@ -1,34 +1,40 @@
 //! Turns the models into flat tables for one input, so that a sample never touches a model.
 
-use std::collections::HashMap;
-
-use landfall_model::time::Millis;
+use landfall_model::state::InstanceState;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
-use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_scheduler::plan::InstanceId;
 use rayon::prelude::*;
 
 use super::draws::Draw;
+use super::run_table::{BranchTable, RunTable, branch_tables, run_keys, run_tables};
+use super::running::{ArrivalTable, RunningAttempt};
 use crate::input::{KnownFailureCause, SimulationInput};
 use crate::memory_limit::memory_failure_causes;
-use crate::model::bootstrap::{BootstrapRuns, QuantizedScore};
-use crate::model::correlation::ScoreSpread;
-use crate::model::{Distribution, DurationFit, Models};
-
-/// The weight of parametric sampling against bootstrapping, in past runs.
-const PARAMETRIC_WEIGHT: f32 = 4.0;
+use crate::model::{Distribution, DurationFit, Member, Models, RepairTime, Resource};
 
 #[derive(Debug)]
 pub struct Tables {
     /// By instance.
     pub parameters: Vec<InstanceParameters>,
+    /// At full speed, and with nothing to wait for.
     pub durations: Vec<Distribution>,
     pub delays: Vec<Distribution>,
     /// By run.
     pub runs: Vec<RunTable>,
+    pub branches: Vec<BranchTable>,
     pub running: Vec<RunningAttempt>,
+    /// The instances that have failed or were cancelled. Those that may be repaired have a time.
+    pub failed: Vec<(InstanceId, Option<Moment>)>,
     pub failure_length: Distribution,
     /// The key and probability of each known failure cause. Index 0 means none.
     pub failure_causes: Vec<(u64, f32)>,
+    /// By owner.
+    pub repairs: Vec<RepairTime>,
+    pub resources: Vec<Resource>,
+    later_retry_failures: [f32; 2],
+    /// By instance. Empty if all are `Fixed`.
+    lengths: Vec<Length>,
 }
 
 /// Which night is simulated.
@@ -43,83 +49,67 @@ pub enum Scenario {
 pub struct InstanceParameters {
     pub key: u64,
     pub first_failure: f32,
-    pub retry_failure: f32,
+    retry_failure: f32,
     pub has_delay: bool,
+    owner: u16,
     /// Position in [`Tables::failure_causes`].
     pub failure_cause: u32,
 }
 
+/// What decides how long an instance's attempts take.
 #[derive(Debug)]
-pub struct RunTable {
-    pub key: u64,
-    pub duration_spread: ScoreSpread,
-    pub delay_spread: ScoreSpread,
-    /// The share of samples that follow a past run.
-    pub bootstrap_share: f32,
-    pub bootstrap_runs: BootstrapRuns,
-    /// By past run, then position in the run: the scores of the duration and the start delay.
-    pub bootstrap_scores: Vec<[QuantizedScore; 2]>,
+enum Length {
+    Fixed,
+    Shared { member: Member, usual_slowdown: f32 },
+    UntilArrival(Box<ArrivalTable>),
 }
 
-#[derive(Debug)]
-pub struct RunningAttempt {
-    pub instance: InstanceId,
-    /// The total duration, conditional on the elapsed time.
-    pub duration: Distribution,
-    /// The failure probability, conditional on the elapsed time.
-    pub failure: f32,
-    /// The share of attempts that would have ended by now.
-    pub elapsed_quantile: f32,
-}
+type Columns = (
+    (Vec<InstanceParameters>, (Vec<Length>, Vec<DurationFit>)),
+    (Vec<Distribution>, Vec<Distribution>),
+);
 
 impl Tables {
     pub fn new(input: &SimulationInput<'_>, models: &Models, scenario: Scenario) -> Self {
         let plan = input.plan();
         let keys = run_keys(input);
         let instances = (0..plan.instance_count() as u32).into_par_iter().map(InstanceId);
-        let ((parameters, duration_fits), (durations, delays)): (
-            (Vec<_>, Vec<_>),
-            (Vec<_>, Vec<_>),
-        ) = instances
-            .map(|instance| {
-                let (own, subject) = (&input.instances[instance.index()], input.subject(instance));
-                let mut expected = match scenario {
-                    Scenario::Tonight => models.expect(&subject),
-                    Scenario::Usual => models.expect_typical(&subject),
-                };
-                if own.overrides.fixed {
-                    (expected.first_failure, expected.retry_failure) = (0.0, 0.0);
-                }
-                // With no history, the timeout is a better hint than a guess from other tasks.
-                if let Some(timeout) = plan.timeout(instance)
-                    && models.successes(own.task) == 0
-                {
-                    expected.duration =
-                        expected.duration.at_most(timeout.as_seconds() as f32 / 2.0);
-                }
-                expected.duration_fit.factor *= own.overrides.duration_factor;
-                let run = Draw::seeded(keys[plan.run_of(instance).index()]);
-                let parameters = InstanceParameters {
-                    key: run.of_name(&own.name).key(),
-                    first_failure: expected.first_failure,
-                    retry_failure: expected.retry_failure,
-                    has_delay: !expected.delay.is_zero(),
-                    failure_cause: 0,
-                };
-                let duration = expected.duration.scaled(own.overrides.duration_factor);
-                ((parameters, expected.duration_fit), (duration, expected.delay))
-            })
+        let described = instances.map(|instance| {
+            describe(input, models, scenario, instance, keys[plan.run_of(instance).index()])
+        });
+        let ((parameters, (mut lengths, duration_fits)), (durations, delays)): Columns = described
+            .map(|(own, length, fit, duration, delay)| ((own, (length, fit)), (duration, delay)))
             .unzip();
-        let runs =
-            run_tables(input, models, scenario, &keys, &duration_fits, [&durations, &delays]);
-        let (running, failure_causes, failure_length) =
-            (Vec::new(), vec![(0, 0.0)], models.failure_length());
-        let mut tables =
-            Self { parameters, durations, delays, runs, running, failure_length, failure_causes };
-        tables.running = plan
-            .instances()
-            .filter_map(|instance| tables.running_attempt(input, instance))
-            .collect();
+        if lengths.iter().all(|length| matches!(length, Length::Fixed)) {
+            lengths = Vec::new();
+        }
+        // Ten years ahead, no finished attempt counts as evidence.
+        let ahead = if scenario == Scenario::Usual { Millis::days(3650) } else { Millis::ZERO };
+        let distributions = [&durations[..], &delays];
+        let mut tables = Self {
+            runs: run_tables(
+                input,
+                models,
+                input.as_of + ahead,
+                &keys,
+                &duration_fits,
+                distributions,
+            ),
+            branches: branch_tables(input, models, &keys),
+            running: Vec::new(),
+            failed: plan.instances().filter_map(|instance| failure(input, instance)).collect(),
+            failure_length: models.failure_length(),
+            failure_causes: vec![(0, 0.0)],
+            repairs: models.repair_times(input.as_of),
+            resources: models.contention().resources.clone(),
+            later_retry_failures: models.later_retry_failures(),
+            parameters,
+            durations,
+            delays,
+            lengths,
+        };
+        let running = plan.instances().filter_map(|own| tables.running_attempt(input, models, own));
+        tables.running = running.collect();
         if scenario == Scenario::Tonight {
             input.failure_causes.iter().for_each(|cause| tables.add_failure_cause(input, cause));
             memory_failure_causes(input, models)
@@ -150,10 +140,58 @@ impl Tables {
         }
     }
 
-    /// The duration of an instance's current or next attempt, given all that is known.
+    /// Whether some attempts take as long as the load or an arrival makes them.
+    pub fn has_dependent_lengths(&self) -> bool {
+        !self.lengths.is_empty()
+    }
+
+    #[inline]
+    pub fn member(&self, instance: InstanceId) -> Option<Member> {
+        match self.lengths.get(instance.index())? {
+            Length::Shared { member, .. } => Some(*member),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn arrival(&self, instance: InstanceId) -> Option<&ArrivalTable> {
+        match self.lengths.get(instance.index())? {
+            Length::UntilArrival(arrival) => Some(arrival),
+            _ => None,
+        }
+    }
+
+    pub fn repair(&self, instance: InstanceId) -> Option<&RepairTime> {
+        self.repairs.get(usize::from(self.parameters[instance.index()].owner))
+    }
+
+    /// The chance that the attempt after `failures` failures fails, without known causes.
+    #[inline]
+    pub fn failure(&self, instance: InstanceId, failures: u16, retries: u16) -> f32 {
+        let own = &self.parameters[instance.index()];
+        match failures {
+            0 => own.first_failure,
+            // Someone has rerun it, or a what-if has fixed it.
+            _ if failures > retries || own.retry_failure == 0.0 => own.first_failure.min(0.05),
+            1 => own.retry_failure,
+            _ => own.retry_failure.max(self.later_retry_failures[usize::from(failures > 2)]),
+        }
+    }
+
+    /// The duration of an instance's current or next attempt. Where that depends on the rest of the
+    /// night, this is an estimate without a simulation.
     pub fn duration(&self, input: &SimulationInput<'_>, instance: InstanceId) -> Distribution {
-        self.running(instance)
-            .map_or_else(|| self.tonight(input, instance), |attempt| attempt.duration)
+        let progress = input.dispatcher.progress(instance);
+        match (self.running(instance), progress) {
+            (Some(running), Progress::Running { since, .. })
+                if self.arrival(instance).is_none() =>
+            {
+                let (elapsed, slowdown) =
+                    ((input.as_of - since).as_seconds() as f32, self.usual_slowdown(instance));
+                running.work.map(|work| elapsed + (work - running.work_done) * slowdown)
+            }
+            _ => self.tonight(input, instance),
+        }
     }
 
     /// The chances that an instance's current or next attempt fails or times out.
@@ -162,53 +200,72 @@ impl Tables {
         input: &SimulationInput<'_>,
         instance: InstanceId,
     ) -> FailureProbabilities {
-        let (parameters, failures) =
-            (self.parameters[instance.index()], input.dispatcher.failures(instance));
-        let (statistical, failure_cause) = match self.running(instance) {
-            Some(running) => (running.failure, 0.0),
-            None => (parameters.failure(failures), self.cause_probability(instance)),
-        };
-        let timeout = input.plan().timeout(instance).map_or(0.0, |timeout| {
+        let (plan, failures) = (input.plan(), input.dispatcher.failures(instance));
+        let next = || self.failure(instance, failures, plan.retry(instance).retries);
+        // The timeout of a sensor that frees its slots applies to one poll.
+        let polls = self.arrival(instance).is_some_and(|arrival| arrival.frees_slots);
+        let timeout = plan.timeout(instance).filter(|_| !polls).map_or(0.0, |timeout| {
             self.duration(input, instance).share_above(timeout.as_seconds() as f32)
         });
-        FailureProbabilities { statistical, failure_cause, timeout: timeout as f32 }
+        FailureProbabilities {
+            statistical: self.running(instance).map_or_else(next, |running| running.failure),
+            failure_cause: self.cause_probability(instance),
+            timeout: timeout as f32,
+        }
     }
 
-    fn running(&self, instance: InstanceId) -> Option<&RunningAttempt> {
-        let position = self.running.binary_search_by_key(&instance, |running| running.instance);
-        Some(&self.running[position.ok()?])
-    }
-
-    /// Returns the duration of a whole attempt, ignoring elapsed time.
+    /// Returns the duration of a whole attempt, ignoring how far it is.
     pub fn tonight(&self, input: &SimulationInput<'_>, instance: InstanceId) -> Distribution {
+        let own = self.work(input, instance).scaled(self.usual_slowdown(instance));
+        let Some(arrival) = self.arrival(instance) else { return own };
+        let start = match input.dispatcher.progress(instance) {
+            Progress::Running { since, .. } => since,
+            _ => input.as_of.max(input.plan().tick(input.plan().run_of(instance))),
+        };
+        let waited = arrival.origin.map_or(0.0, |origin| (start - origin).as_seconds() as f32);
+        arrival.seconds.map(|seconds| (seconds - waited).max(own.median()))
+    }
+
+    /// The seconds that a whole attempt takes tonight at full speed.
+    pub fn work(&self, input: &SimulationInput<'_>, instance: InstanceId) -> Distribution {
         let spread = self.runs[input.plan().run_of(instance).index()].duration_spread;
         self.durations[instance.index()].shifted(spread.mean, spread.deviation())
+    }
+
+    pub fn usual_slowdown(&self, instance: InstanceId) -> f32 {
+        match self.lengths.get(instance.index()) {
+            Some(Length::Shared { usual_slowdown, .. }) => *usual_slowdown,
+            _ => 1.0,
+        }
+    }
+
+    pub fn running(&self, instance: InstanceId) -> Option<&RunningAttempt> {
+        let position = self.running.binary_search_by_key(&instance, |running| running.instance);
+        Some(&self.running[position.ok()?])
     }
 
     fn running_attempt(
         &self,
         input: &SimulationInput<'_>,
+        models: &Models,
         instance: InstanceId,
     ) -> Option<RunningAttempt> {
         let Progress::Running { failures, since } = input.dispatcher.progress(instance) else {
             return None;
         };
-        let elapsed = (input.as_of - since).as_seconds() as f32;
-        let whole = self.tonight(input, instance);
-        // Most failures come early, so the risk falls with time unless the attempt is overdue.
-        let so_far = elapsed / whole.median().max(0.001);
-        let could_fail = 0.02 + self.failure_length.share_above(so_far) as f32;
-        let could_succeed = 0.02 + whole.share_above(elapsed) as f32;
-        let statistical = self.parameters[instance.index()].failure(failures);
-        let failure = statistical * could_fail
-            / (statistical * could_fail + (1.0 - statistical) * could_succeed);
-        let elapsed_quantile = (1.0 - whole.share_above(elapsed) as f32).clamp(0.0, 1.0);
-        Some(RunningAttempt {
-            instance,
-            duration: whole.given_at_least(elapsed),
+        let failure = self.failure(instance, failures, input.plan().retry(instance).retries);
+        if self.arrival(instance).is_some() {
+            return Some(RunningAttempt::waiting(instance, failure));
+        }
+        let whole = self.work(input, instance);
+        Some(RunningAttempt::new(
+            input,
+            models,
+            (instance, since),
+            whole,
             failure,
-            elapsed_quantile,
-        })
+            &self.failure_length,
+        ))
     }
 }
 
@@ -227,70 +284,61 @@ impl FailureProbabilities {
     }
 }
 
-impl InstanceParameters {
-    #[inline]
-    pub fn failure(&self, failures_so_far: u16) -> f32 {
-        if failures_so_far == 0 { self.first_failure } else { self.retry_failure }
-    }
-}
-
-/// Returns a stable key for each run. Labels are excluded, since they may be set at the start.
-fn run_keys(input: &SimulationInput<'_>) -> Vec<u64> {
-    let mut duplicates = HashMap::new();
-    let keys = input.plan().runs().zip(&input.runs).map(|(run, subject)| {
-        let key = Draw::seeded(input.plan().tick(run).0 as u64).of_name(&subject.workflow);
-        key.of(*duplicates.entry(key.key()).and_modify(|count| *count += 1).or_insert(0)).key()
-    });
-    keys.collect()
-}
-
-fn run_tables(
+/// Returns an instance's entries in the tables, ending with its duration and its start delay.
+fn describe(
     input: &SimulationInput<'_>,
     models: &Models,
     scenario: Scenario,
-    keys: &[u64],
-    duration_fits: &[DurationFit],
-    distributions: [&[Distribution]; 2],
-) -> Vec<RunTable> {
-    let plan = input.plan();
-    let (duration_spread, delay_spread) = (&models.duration_correlation, &models.delay_correlation);
-    // Ten years ahead, no finished attempt counts as evidence.
-    let now =
-        input.as_of + if scenario == Scenario::Usual { Millis::days(3650) } else { Millis::ZERO };
-    let (slow_night, late_night) = (duration_spread.night(now), delay_spread.night(now));
-    let tables = keys.par_iter().enumerate().map(|(index, &key)| {
-        let run = RunId(index as u32);
-        let task = |instance: InstanceId| (input.task(instance), &duration_fits[instance.index()]);
-        let tasks: Vec<_> = plan.instances_of(run).map(task).collect();
-        let (workflow, number) = tasks
-            .first()
-            .map_or((0, None), |&(task, _)| models.run_numbers(task, input.runs[index].key));
-        let number = number.filter(|_| scenario == Scenario::Tonight);
-        let bootstrap_runs = models.bootstrap_runs(&tasks);
-        let count = bootstrap_runs.shares.len();
-        let mut bootstrap_scores = vec![[QuantizedScore::MISSING; 2]; count * tasks.len()];
-        for (position, (instance, &(task, duration_fit))) in
-            plan.instances_of(run).zip(&tasks).enumerate()
-        {
-            for (part, series) in models.series(task, duration_fit).into_iter().enumerate() {
-                let present = &distributions[part][instance.index()];
-                if !present.is_zero() {
-                    let take = |run_index: usize, score| {
-                        bootstrap_scores[run_index * tasks.len() + position][part] = score
-                    };
-                    bootstrap_runs.for_each_score(series, present, take);
-                }
-            }
+    instance: InstanceId,
+    run_key: u64,
+) -> (InstanceParameters, Length, DurationFit, Distribution, Distribution) {
+    let (own, subject) = (&input.instances[instance.index()], input.subject(instance));
+    let mut expected = match scenario {
+        Scenario::Tonight => models.expect(&subject),
+        Scenario::Usual => models.expect_typical(&subject),
+    };
+    if own.overrides.fixed {
+        (expected.first_failure, expected.retry_failure) = (0.0, 0.0);
+    }
+    // With no history, the timeout is a better hint than a guess from other tasks.
+    if let Some(timeout) = input.plan().timeout(instance)
+        && models.successes(own.task) == 0
+    {
+        expected.duration = expected.duration.at_most(timeout.as_seconds() as f32 / 2.0);
+    }
+    let is_open = input.is_unfinished(instance) || input.has_failed(instance);
+    let arrival = is_open.then(|| models.arrival(own.task)).flatten();
+    let length = match (arrival, models.contention().member(own.task)) {
+        (Some(arrival), _) => {
+            expected.duration = Distribution::from_scores(|_| arrival.own_seconds);
+            Length::UntilArrival(Box::new(ArrivalTable::new(input, models, instance, &arrival)))
         }
-        let from = plan.tick(run).max(now);
-        RunTable {
-            key,
-            duration_spread: duration_spread.spread(&slow_night, workflow, number, from),
-            delay_spread: delay_spread.spread(&late_night, workflow, number, from),
-            bootstrap_share: count as f32 / (count as f32 + PARAMETRIC_WEIGHT),
-            bootstrap_runs,
-            bootstrap_scores,
+        (None, Some(member)) => {
+            Length::Shared { member, usual_slowdown: models.usual_slowdown(own.task) }
         }
-    });
-    tables.collect()
+        (None, None) => Length::Fixed,
+    };
+    let parameters = InstanceParameters {
+        key: Draw::seeded(run_key).of_name(&own.name).key(),
+        first_failure: expected.first_failure,
+        retry_failure: expected.retry_failure,
+        has_delay: !expected.delay.is_zero(),
+        owner: models.owner(own.task),
+        failure_cause: 0,
+    };
+    let duration = expected.duration.scaled(own.overrides.duration_factor);
+    (parameters, length, expected.duration_fit, duration, expected.delay)
+}
+
+fn failure(
+    input: &SimulationInput<'_>,
+    instance: InstanceId,
+) -> Option<(InstanceId, Option<Moment>)> {
+    let is_final = input.instances[instance.index()].overrides.is_never_repaired;
+    match input.dispatcher.progress(instance) {
+        Progress::Ended { ending: InstanceState::Failed, at } if !is_final => {
+            Some((instance, Some(at)))
+        }
+        _ => input.has_failed(instance).then_some((instance, None)),
+    }
 }

@@ -175,6 +175,7 @@ impl Draft<'_> {
         self.unblock_after(&instances);
         for instance in instances {
             self.progress[instance.index()] = Progress::Ended { ending, at: self.input.as_of };
+            self.input.instances[instance.index()].overrides.is_never_repaired = true;
         }
         Ok(())
     }

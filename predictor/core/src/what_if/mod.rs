@@ -1,6 +1,7 @@
 //! Compares forecasts before and after a change, on the same random draws.
 
 mod change;
+mod extrapolation;
 mod remedy;
 
 use std::collections::{BTreeMap, HashMap};
@@ -23,6 +24,8 @@ pub struct Comparison {
     /// The expected number of SLA misses, weighted by importance.
     pub misses_before: f64,
     pub misses_after: f64,
+    /// One sentence for each pool or queue that the change loads beyond anything seen.
+    pub extrapolations: Vec<String>,
     /// Every open SLA, the most affected first.
     pub slas: Vec<Shift>,
     /// The end of every unfinished run, with `task` empty, in the same order.
@@ -64,11 +67,13 @@ impl Simulator<'_> {
 
     /// Compares with `after`, which may have other definitions. Shared tasks get the same draws.
     pub fn compared_with(&self, after: &Simulator<'_>) -> Comparison {
+        let extrapolations = self.extrapolations(after).iter().map(|own| own.describe()).collect();
         let (before, after) = (Outcome::of(self), Outcome::of(after));
         Comparison {
             as_of: self.input.as_of.timestamp(),
             misses_before: before.misses(),
             misses_after: after.misses(),
+            extrapolations,
             slas: pair(before.slas, after.slas),
             runs: pair(before.runs, after.runs),
         }

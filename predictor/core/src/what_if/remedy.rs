@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Change, Outcome, Target};
-use crate::explain::Limit;
 use crate::explain::path::CriticalPaths;
+use crate::limit::Limit;
 use crate::risk::MIN_LISTED_PROBABILITY;
 use crate::simulation::Scenario;
 use crate::simulator::Simulator;
@@ -32,6 +32,8 @@ pub struct Remedy {
     pub end: Option<Timestamp>,
     /// The change in other SLAs' expected misses, weighted by importance. Positive is worse.
     pub other_misses: f64,
+    /// Set if the change goes beyond any load that was seen. The figures are then a best case.
+    pub extrapolation: Option<String>,
 }
 
 /// Increasingly large changes of one kind.
@@ -39,7 +41,7 @@ type RemedySteps = Vec<(String, Vec<Change>)>;
 
 impl Simulator<'_> {
     /// Returns the remedies for an open SLA, best first, counting harm to other SLAs. Speeding up a
-    /// task cannot help tonight, so it comes last.
+    /// task cannot help tonight, so it comes last, after the remedies that extrapolate.
     pub fn remedies(&self, sla: InstanceId, rule: RiskRule) -> Vec<Remedy> {
         let Some(deadline) = self.input.plan().sla_deadline(sla).map(|sla| sla.deadline) else {
             return Vec::new();
@@ -56,7 +58,9 @@ impl Simulator<'_> {
         let importance = f64::from(importance);
         let attempt = |(action, changes): (String, Vec<Change>)| {
             let input = self.input.with_changes(self.models, &changes).ok()?;
-            let after = Outcome::of(&self.with_input(&input, Scenario::Tonight));
+            let changed = self.with_input(&input, Scenario::Tonight);
+            let extrapolation = self.extrapolations(&changed).pop();
+            let after = Outcome::of(&changed);
             let prospect = own(&after)?;
             let on_time_after = prospect.on_time_probability?;
             let other_misses =
@@ -69,6 +73,7 @@ impl Simulator<'_> {
                 on_time_after,
                 end,
                 other_misses,
+                extrapolation: extrapolation.map(|unseen| unseen.describe()),
             })
         };
         let best_step = |steps: RemedySteps| {
@@ -99,6 +104,7 @@ impl Simulator<'_> {
         remedies.sort_by(|one, other| {
             needs_code_change(one)
                 .cmp(&needs_code_change(other))
+                .then(one.extrapolation.is_some().cmp(&other.extrapolation.is_some()))
                 .then(benefit(other).total_cmp(&benefit(one)))
         });
         remedies
@@ -118,11 +124,13 @@ impl Simulator<'_> {
                 candidates.push(vec![(action, vec![Change::ForecastPriorities])]);
             }
         }
-        candidates
-            .extend(waits.iter().take(MAX_LIMITS).map(|wait| more_slots(&wait.limit, wait.slots)));
+        let saturated = self.saturated_limits();
+        let scarce = waits.iter().filter(|wait| !saturated.contains(&wait.limit)).take(MAX_LIMITS);
+        candidates.extend(scarce.map(|wait| more_slots(&wait.limit, wait.slots)));
         let mut segments = paths.mean_segments();
         segments.retain(|segment| {
             matches!(self.input.dispatcher.progress(segment.instance), Progress::Waiting { .. })
+                && self.tables.arrival(segment.instance).is_none()
         });
         segments.sort_by(|one, other| {
             (other.share * other.running_seconds).total_cmp(&(one.share * one.running_seconds))

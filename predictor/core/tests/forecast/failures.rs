@@ -6,7 +6,7 @@ use landfall_model::state::AttemptStatus;
 use landfall_model::time::Millis;
 use landfall_predictor::forecast::{Forecast, Sampling, forecast};
 use landfall_predictor::input::{KnownFailureCause, SimulationInput};
-use landfall_predictor::model::{Models, Observation};
+use landfall_predictor::model::{Models, Observation, TaskProfile};
 use landfall_predictor::risk::{Cause, Risk, risks};
 use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::Change;
@@ -46,6 +46,7 @@ fn attempt(
         features: &[],
         release: Some(1),
         peak_memory: None,
+        progress: &[],
     }
 }
 
@@ -147,7 +148,8 @@ fn failures_on_a_connection_warn_of_the_others_on_it_for_a_while() {
         for (workflow, name) in [("etl", "extract"), ("a", "x"), ("b", "x"), ("c", "x"), ("d", "x")]
         {
             let task = service.models.task(workflow, name);
-            service.models.set_connections(task, ["shop"]);
+            let connections = vec!["shop".to_owned()];
+            service.models.describe(task, TaskProfile { connections, ..Default::default() });
         }
         for (name, delay) in [("a/x", 0.0), ("b/x", 11.0), ("c/x", 22.0), ("d/x", 33.0)] {
             service.ran(name, start + delay, AttemptStatus::Failed);

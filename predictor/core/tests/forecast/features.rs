@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use landfall_model::time::Millis;
 use landfall_predictor::explain::Estimate;
 use landfall_predictor::forecast::Sampling;
-use landfall_predictor::model::{Days, Method};
+use landfall_predictor::model::{Days, Method, ModelSettings, TaskProfile};
 use landfall_predictor::replay::HistoryReplay;
 use landfall_scheduler::calendar::WorkCalendar;
 
@@ -224,8 +224,10 @@ fn a_named_day_is_like_the_earlier_ones_of_its_name() {
     let holidays = sales.iter().map(|&day| minute(day as f64 * DAY).date(&TimeZone::UTC)).collect();
     let sale = Arc::new(WorkCalendar { holidays, ..WorkCalendar::named("sale") });
     let history = fixture.history();
-    let mut replay =
-        HistoryReplay::new(&history, None).with_days(Days::new(TimeZone::UTC, &[sale]));
+    let mut replay = HistoryReplay::new(&history, None).with_settings(
+        ModelSettings { days: Days::new(TimeZone::UTC, &[sale]), ..Default::default() },
+        |_, task| TaskProfile::of(task),
+    );
     let forecast =
         replay.forecast(minute(60.0 * DAY), Millis::hours(2), Sampling::default()).unwrap();
     assert_near(duration(row(&forecast, "etl/load"))[1], 40.0, 8.0);

@@ -1,22 +1,27 @@
 //! Keeps the models up to date: fitted from the store once, then updated as each attempt ends.
 
+mod activity;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher, Hash};
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 
 use futures_util::{StreamExt as _, TryStreamExt as _};
-use landfall_engine::AttemptEvent;
+use landfall_engine::{AttemptEvent, Snapshot};
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::former_names::FormerNames;
-use landfall_predictor::model::{Days, Models, Observation, TaskKey};
+use landfall_predictor::model::{ModelSettings, Models, Observation, Span, TaskKey};
 use landfall_project::Project;
+use landfall_scheduler::dispatch::Progress;
 use landfall_store::{Origin, RunKey, Store, TrainingRow};
 
 use crate::evidence::interned;
 use crate::live_forecast::{EVENT_FIRING_WINDOW, FastSuccess};
+use crate::profiles::{model_settings, task_profile};
 use crate::{ForecastError, background};
+use activity::Activity;
 
 /// Matches the models' history window.
 const TRAINING_RUNS_PER_TASK: u32 = 128;
@@ -33,7 +38,10 @@ const MIN_GROWTH_FOR_REFIT: usize = 100;
 pub struct Learner {
     pub models: Models,
     refit_key: RefitKey,
-    /// The project from which the models last read each task's connections.
+    activity: Activity,
+    /// What the models have learned as work no longer is.
+    has_contention_changed: bool,
+    /// The project from which the models last read each task's profile.
     project: Weak<Project>,
     /// The names of observed workflows. `None` if the project has no sources.
     observed: Option<BTreeSet<String>>,
@@ -54,7 +62,7 @@ pub struct Learner {
 #[derive(Debug, PartialEq)]
 pub struct RefitKey {
     last_import: Option<Moment>,
-    days: Days,
+    settings: ModelSettings,
     /// For history imported under old names.
     names: FormerNames,
 }
@@ -66,10 +74,12 @@ impl Learner {
         refit_key: RefitKey,
         until: Moment,
     ) -> Result<Self, ForecastError> {
-        let (models, failing) = (Models::new(refit_key.days.clone()), HashMap::new());
+        let (models, failing) = (Models::new(refit_key.settings.clone()), HashMap::new());
         let mut learner = Self {
             models,
             refit_key,
+            activity: Activity::default(),
+            has_contention_changed: false,
             project: Weak::new(),
             observed: None,
             fast_successes: Vec::new(),
@@ -81,29 +91,57 @@ impl Learner {
             failing,
         };
         learner.sync_project(project, until);
-        let rows = store.training_rows(TRAINING_RUNS_PER_TASK, until).await?;
-        let mut batches = pin!(rows.try_chunks(TRAINING_BATCH_SIZE));
-        let current: HashSet<_> = task_hashes(project).collect();
-        while let Some(batch) = batches.next().await {
-            let mut batch = batch.map_err(|error| error.1)?;
-            batch.retain(|row| {
-                let task = hash(learner.refit_key.names.task(&row.workflow, &row.task));
-                let is_kept =
-                    current.contains(&task) || until - row.ended_at < DELETED_TASK_RETENTION;
-                learner.excluded_tasks.extend((!is_kept).then_some(task));
-                is_kept
-            });
-            learner = background::run(move || {
-                learner.learn_all(batch);
-                learner
-            })
-            .await?;
+        learner = learner.read_history(store, project, Self::add_and_learn).await?;
+        learner = background::run(move || learner.with_first_contention()).await?;
+        // Work can be told from slowdown only once contention is known, so learn everything again.
+        if !learner.models.contention().is_empty() {
+            learner = learner.read_history(store, project, Self::learn_rows).await?;
         }
+        learner.activity.trim(&learner.models);
         learner.tasks_after_fit = learner.models.task_count();
         Ok(learner)
     }
 
-    /// Updates each task's connections, and drops old fast successes.
+    async fn read_history(
+        mut self,
+        store: &Store,
+        project: &Project,
+        learn: fn(&mut Self, Vec<TrainingRow>),
+    ) -> Result<Self, ForecastError> {
+        let rows = store.training_rows(TRAINING_RUNS_PER_TASK, self.fitted_at).await?;
+        let mut batches = pin!(rows.try_chunks(TRAINING_BATCH_SIZE));
+        let current: HashSet<_> = task_hashes(project).collect();
+        self.recent.clear();
+        while let Some(batch) = batches.next().await {
+            let mut batch = batch.map_err(|error| error.1)?;
+            batch.retain(|row| {
+                let task = hash(self.refit_key.names.task(&row.workflow, &row.task));
+                let is_kept = current.contains(&task)
+                    || self.fitted_at - row.ended_at < DELETED_TASK_RETENTION;
+                self.excluded_tasks.extend((!is_kept).then_some(task));
+                is_kept && self.is_new(row)
+            });
+            self = background::run(move || {
+                learn(&mut self, batch);
+                self
+            })
+            .await?;
+        }
+        Ok(self)
+    }
+
+    fn with_first_contention(mut self) -> Self {
+        let contention = self.activity.fit(&self.models);
+        if !contention.is_empty() {
+            self.models.reset(None);
+            (self.failing, self.fast_successes) = Default::default();
+        }
+        self.models.set_contention(contention);
+        self.activity.report(&mut self.models, Moment(i64::MIN), &[]);
+        self
+    }
+
+    /// Updates each task's profile, and drops old fast successes.
     pub fn sync_project(&mut self, project: &Arc<Project>, now: Moment) {
         self.fast_successes.retain(|success| now - success.ended_at < EVENT_FIRING_WINDOW);
         if std::mem::replace(&mut self.project, Arc::downgrade(project)).ptr_eq(&self.project) {
@@ -116,18 +154,8 @@ impl Learner {
             has_sources.then(|| observed.map(|workflow| workflow.name.clone()).collect());
         for workflow in project.definitions.workflows.values() {
             for task in &workflow.tasks {
-                let used = project
-                    .task(&workflow.name, &task.name)
-                    .into_iter()
-                    .flat_map(|details| &details.uses.connections);
-                let mut names: Vec<&str> =
-                    used.map(|connection| connection.name.as_str()).collect();
-                // A script names no connection, but its pool usually stands for one.
-                if names.is_empty() {
-                    names.extend(task.pool_names());
-                }
                 let key = self.models.task(&workflow.name, &task.name);
-                self.models.set_connections(key, names);
+                self.models.describe(key, task_profile(project, workflow, task));
             }
         }
     }
@@ -139,7 +167,7 @@ impl Learner {
             self.models.task_count() > allowed && now - self.fitted_at >= Millis::days(1);
         let is_task_back = !self.project.ptr_eq(&Arc::downgrade(project))
             && task_hashes(project).any(|task| self.excluded_tasks.contains(&task));
-        self.refit_key == *refit_key && !has_grown && !is_task_back
+        self.refit_key == *refit_key && !self.has_contention_changed && !has_grown && !is_task_back
     }
 
     /// Returns the training rows that a node may have missed.
@@ -180,7 +208,61 @@ impl Learner {
         })
     }
 
-    pub fn learn_all(&mut self, rows: Vec<TrainingRow>) {
+    /// Learns attempts that have just ended, beside those that `snapshot` shows running.
+    pub fn learn_all(&mut self, mut rows: Vec<TrainingRow>, snapshot: Option<&Snapshot>) {
+        rows.retain(|row| self.is_new(row));
+        self.add_activity(&rows);
+        if self.activity.is_fit_due(&self.models) {
+            let contention = self.activity.fit(&self.models);
+            match contention.is_like(self.models.contention()) {
+                true => self.models.set_contention(contention),
+                false => self.has_contention_changed = true,
+            }
+            self.activity.trim(&self.models);
+        }
+        let running = snapshot.map_or_else(Vec::new, |snapshot| self.running_spans(snapshot));
+        let starts =
+            rows.iter().map(|row| row.started_at).chain(running.iter().map(|span| span.start));
+        if let Some(since) = starts.min() {
+            self.activity.report(&mut self.models, since, &running);
+        }
+        self.learn_rows(rows);
+    }
+
+    fn running_spans(&mut self, Snapshot { graph, dispatcher, at, .. }: &Snapshot) -> Vec<Span> {
+        let running = graph.plan().instances().filter_map(|instance| {
+            let Progress::Running { since, .. } = dispatcher.progress(instance) else {
+                return None;
+            };
+            let task =
+                self.models.task(&graph.run_of(instance).workflow.name, &graph.task(instance).name);
+            Some(Span { task, start: since, end: *at, succeeded: false })
+        });
+        running.collect()
+    }
+
+    /// Returns whether an attempt has ended and has not been learned, and remembers it.
+    fn is_new(&mut self, row: &TrainingRow) -> bool {
+        let may_be_duplicate = !row.imported && row.ended_at >= self.complete_until - OVERLAP;
+        let identity = (row.ended_at, hash((&row.run, &row.task, row.started_at)));
+        row.status != AttemptStatus::Running && (!may_be_duplicate || self.recent.insert(identity))
+    }
+
+    fn add_and_learn(&mut self, rows: Vec<TrainingRow>) {
+        self.add_activity(&rows);
+        self.learn_rows(rows);
+    }
+
+    fn add_activity(&mut self, rows: &[TrainingRow]) {
+        for row in rows {
+            let (workflow, name) = self.refit_key.names.task(&row.workflow, &row.task);
+            let (task, succeeded) =
+                (self.models.task(workflow, name), row.status == AttemptStatus::Success);
+            self.activity.push(Span { task, start: row.started_at, end: row.ended_at, succeeded });
+        }
+    }
+
+    fn learn_rows(&mut self, rows: Vec<TrainingRow>) {
         let Some(latest) = rows.last().map(|row| row.ended_at) else {
             return;
         };
@@ -197,14 +279,6 @@ impl Learner {
 
     fn learn(&mut self, row: TrainingRow) {
         let status = row.status;
-        if status == AttemptStatus::Running {
-            return;
-        }
-        let identity = hash((&row.run, &row.task, row.started_at));
-        let may_be_duplicate = !row.imported && row.ended_at >= self.complete_until - OVERLAP;
-        if may_be_duplicate && !self.recent.insert((row.ended_at, identity)) {
-            return;
-        }
         let run = match row.run.parse() {
             Ok(id) if !row.imported => id,
             _ => hash((row.scheduled_at, &row.run)),
@@ -230,6 +304,7 @@ impl Learner {
             features: &features,
             release,
             peak_memory: row.peak_memory,
+            progress: &[],
         });
         let is_recent = status == AttemptStatus::Success
             && !row.imported
@@ -268,8 +343,11 @@ fn task_hashes(project: &Project) -> impl Iterator<Item = u64> {
 
 impl RefitKey {
     pub fn of(project: &Project, last_import: Option<Moment>) -> Self {
-        let days = Days::new(project.definitions.timezone.clone(), &project.settings.calendars);
-        Self { last_import, days, names: FormerNames::of(&project.definitions) }
+        Self {
+            last_import,
+            settings: model_settings(project),
+            names: FormerNames::of(&project.definitions),
+        }
     }
 }
 

@@ -79,7 +79,7 @@ async fn the_number_of_models_stays_flat_over_a_year_of_deleted_tasks() {
             learner = Learner::fit(&store, &today, key, now).await.unwrap();
         }
         learner.sync_project(&today, now);
-        learner.learn_all(tasks.clone().map(|task| training_row(task, now, 60)).collect());
+        learner.learn_all(tasks.clone().map(|task| training_row(task, now, 60)).collect(), None);
         learner.set_complete_until(now);
         store.import(&Vec::from_iter(tasks.map(|task| attempt(task, now, 60))), now).await.unwrap();
         counts.push(learner.models.task_count());
@@ -101,9 +101,9 @@ async fn an_attempt_from_both_an_event_and_the_store_is_learned_once() {
     let mut learner =
         Learner::fit(&store, &project, RefitKey::of(&project, None), START).await.unwrap();
     let later = START + Millis::seconds(30);
-    learner.learn_all(vec![training_row(0, START, 10), training_row(0, later, 40)]);
+    learner.learn_all(vec![training_row(0, START, 10), training_row(0, later, 40)], None);
     learner.set_complete_until(later + Millis::minutes(1));
-    learner.learn_all(vec![training_row(0, later, 40)]);
+    learner.learn_all(vec![training_row(0, later, 40)], None);
     assert_eq!(usual_seconds(&mut learner, "t0"), Some(25.0));
 }
 

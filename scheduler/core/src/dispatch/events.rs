@@ -13,7 +13,7 @@ pub enum Decision {
     Start(InstanceId),
     /// Kill an attempt that is past its timeout, then report it as failed.
     TimedOut(InstanceId),
-    /// An instance will not run, because of how its upstream ended: it is skipped or blocked.
+    /// An instance will not run: it is skipped or blocked by how its upstream ended, or bypassed.
     Settled(InstanceId, InstanceState),
     /// A run's last instance has ended. The run has succeeded, failed or been cancelled.
     RunEnded(RunId, RunState),

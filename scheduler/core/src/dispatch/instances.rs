@@ -129,6 +129,7 @@ impl State {
     pub fn reprioritize(&mut self, plan: &Plan, ranks: Ranks) {
         self.ranks = if self.drives_observed { ranks.as_observed(plan) } else { ranks };
         self.slots.clear_ready();
+        self.slots.hold_back(plan, &self.ranks);
         for instance in plan.instances() {
             if self.cells[instance.index()].phase == Phase::Ready {
                 self.slots.enqueue(plan, instance, self.urgency(plan, instance));
@@ -227,7 +228,7 @@ impl State {
 
     /// Applies an instance's `when`, once its run has ticked.
     #[inline]
-    fn evaluate_condition(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
+    pub fn evaluate_condition(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
         let cell = self.cells[instance.index()];
         let (failed, all_ended) = (cell.worst_upstream.is_failure(), cell.unmet == 0);
         if cell.phase != Phase::Pending || !(all_ended || failed) {
@@ -240,6 +241,7 @@ impl State {
             }
             When::AnyFailed if !failed => InstanceState::Skipped,
             When::AllDone if !all_ended => return,
+            When::AllSucceeded | When::AllDone if cell.is_bypassed => InstanceState::Success,
             When::AllSucceeded | When::AllDone | When::AnyFailed => {
                 return self.offer(plan, instance);
             }
@@ -311,7 +313,7 @@ impl State {
 
     /// Uses a work list instead of recursion, because a blocked chain can be very long.
     #[inline]
-    fn propagate_settled(&mut self, plan: &Plan, now: Moment) {
+    pub fn propagate_settled(&mut self, plan: &Plan, now: Moment) {
         while let Some(instance) = self.unpropagated.pop() {
             self.propagate(plan, instance, now);
         }

@@ -5,6 +5,7 @@
 //! calls [`Dispatcher::decide`], so that a freed slot can go to the successor of what freed it.
 
 mod admission;
+mod clearing;
 mod events;
 mod instances;
 mod restore;
@@ -71,6 +72,19 @@ impl Dispatcher {
     pub fn ended(&mut self, instance: InstanceId, next_step: NextStep, now: Moment) -> Progress {
         self.state.ended(&self.plan, instance, next_step, now);
         self.progress(instance)
+    }
+
+    /// Makes a failed or cancelled instance ready again, and unblocks its downstream. It keeps its
+    /// count of failures.
+    pub fn clear(&mut self, instance: InstanceId, now: Moment) {
+        self.state.clear(&self.plan, instance, now);
+    }
+
+    /// Marks an instance as on a branch that is not taken. Once its dependencies are met, it
+    /// settles as a success without taking a slot.
+    #[inline]
+    pub fn bypass(&mut self, instance: InstanceId) {
+        self.state.cells[instance.index()].is_bypassed = true;
     }
 
     /// Reports that another scheduler has started an attempt of an observed run.

@@ -27,13 +27,14 @@ impl State {
             phase: Phase::Pending,
             worst_upstream: InstanceState::Success,
             is_rescheduled: false,
+            is_bypassed: false,
         };
         let mut state = Self {
             cells: plan.instances().map(pending).collect(),
             runs: plan.runs().map(|run| RunCounters::new(plan.instances_of(run).len())).collect(),
             ticked: 0,
             timers: BinaryHeap::new(),
-            slots: Slots::new(plan),
+            slots: Slots::new(plan, &ranks),
             admission: Admission::new(plan),
             serial: SerialTasks::new(plan),
             ranks,

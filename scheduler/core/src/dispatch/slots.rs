@@ -3,6 +3,7 @@
 //! An instance that does not fit reserves slots, so that smaller ones cannot starve it: it closes
 //! each pool that is too full for it, and reserves its share of its other pools unless a more
 //! urgent instance already has. Queue slots are never reserved, so a full pool blocks no other.
+//! Ranks may also hold the least urgent instances back from a part of a pool or queue.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -11,6 +12,7 @@ use landfall_model::time::Moment;
 
 use super::Decision;
 use crate::plan::{InstanceId, Lane, Plan, PoolId, Resource};
+use crate::priority::Ranks;
 
 /// A backfill gets the next slot of a full pool or queue after this many went to others.
 const BACKFILL_SLOT_INTERVAL: u8 = 4;
@@ -34,6 +36,8 @@ pub(super) struct Slots {
     /// The most urgent instance of each lane being filled.
     heads: BinaryHeap<Reverse<(Urgency, u32)>>,
     reserved_pools: Vec<PoolId>,
+    /// Instances from this rank on may not take the slots that are kept free.
+    first_held_rank: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +46,8 @@ pub(super) struct Capacity {
     pub free: i64,
     /// Reserved for more urgent instances during one `fill`.
     reserved: i64,
+    /// The slots that instances which are held back may not take.
+    kept_free: i64,
     /// Times that the last free slot went to a regular run since a backfill got a slot.
     grants_since_backfill: u8,
 }
@@ -64,6 +70,11 @@ impl Urgency {
         InstanceId(self.0 as u32 & ((1 << Self::ID_BITS) - 1))
     }
 
+    #[inline]
+    fn is_from_rank(self, rank: u32) -> bool {
+        self.0 >> Self::RANK_SHIFT > u128::from(rank)
+    }
+
     /// Returns a key that sorts before every rank.
     fn promoted(self) -> Self {
         Self(self.0 & ((1 << Self::RANK_SHIFT) - 1))
@@ -71,13 +82,14 @@ impl Urgency {
 }
 
 impl Slots {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, ranks: &Ranks) -> Self {
         let unused = |resource: &Resource| Capacity {
             free: i64::from(resource.slots),
             reserved: 0,
+            kept_free: 0,
             grants_since_backfill: 0,
         };
-        Self {
+        let mut slots = Self {
             pools: plan.pools.iter().map(unused).collect(),
             queues: plan.queues.iter().map(unused).collect(),
             ready: vec![BinaryHeap::new(); plan.lanes.len()],
@@ -87,7 +99,33 @@ impl Slots {
             is_starved: vec![false; plan.lanes.len()],
             heads: BinaryHeap::new(),
             reserved_pools: Vec::new(),
+            first_held_rank: u32::MAX,
+        };
+        slots.hold_back(plan, ranks);
+        slots
+    }
+
+    pub fn hold_back(&mut self, plan: &Plan, ranks: &Ranks) {
+        let none = Default::default();
+        let (first_rank, limits) = ranks.hold_back().unwrap_or((u32::MAX, &none));
+        self.first_held_rank = first_rank;
+        let pools = (&mut self.pools, &plan.pools, &limits.pools);
+        let queues = (&mut self.queues, &plan.queues, &limits.queues);
+        for (capacities, resources, limits) in [pools, queues] {
+            for (capacity, resource) in capacities.iter_mut().zip(resources) {
+                let allowed = limits.get(&resource.name).map_or(u32::MAX, |&slots| slots.max(1));
+                capacity.kept_free = resource.slots.saturating_sub(allowed).into();
+            }
         }
+    }
+
+    /// Returns whether an instance must leave the free slots of its pools or queue unused.
+    #[inline]
+    pub fn is_held_back(&self, lane: &Lane, urgency: Urgency) -> bool {
+        let pools = lane.pools.iter().map(|(pool, _)| &self.pools[pool.index()]);
+        let mut capacities = pools.chain(lane.queue.map(|queue| &self.queues[queue.index()]));
+        urgency.is_from_rank(self.first_held_rank)
+            && capacities.any(|own| own.kept_free > 0 && own.free <= own.kept_free)
     }
 
     /// Starts every instance that fits in the dirty groups.
@@ -173,6 +211,7 @@ impl Slots {
         self.is_dirty.clone_from(&original.is_dirty);
         self.starved.clone_from(&original.starved);
         self.is_starved.clone_from(&original.is_starved);
+        self.first_held_rank = original.first_held_rank;
     }
 
     /// Returns a lane's most urgent instance, promoted if a backfill is owed a slot.
@@ -200,6 +239,9 @@ impl Slots {
             && let Some(&Reverse(urgency)) = self.ready[lane_index as usize].peek()
             && self.has_queue_slot(lane, lane_index)
         {
+            if self.is_held_back(lane, urgency) {
+                return self.wait_for_queue(lane, lane_index);
+            }
             self.ready[lane_index as usize].pop();
             self.take(lane);
             decisions.push(Decision::Start(urgency.instance()));
@@ -209,6 +251,10 @@ impl Slots {
     fn fill_by_urgency(&mut self, plan: &Plan, decisions: &mut Vec<Decision>) {
         while let Some(Reverse((urgency, lane_index))) = self.heads.pop() {
             let lane = &plan.lanes[lane_index as usize];
+            if self.is_held_back(lane, urgency) {
+                self.wait_for_queue(lane, lane_index);
+                continue;
+            }
             if self.has_queue_slot(lane, lane_index) && self.pools_have_room(lane) {
                 self.ready[lane_index as usize].pop();
                 self.take(lane);
@@ -232,12 +278,20 @@ impl Slots {
     /// Returns whether the lane's queue has a free slot. If not, marks the lane as starved.
     #[inline]
     fn has_queue_slot(&mut self, lane: &Lane, lane_index: u32) -> bool {
-        let full = lane.queue.filter(|queue| self.queues[queue.index()].free <= 0);
-        let Some(queue) = full else { return true };
-        if !std::mem::replace(&mut self.is_starved[lane_index as usize], true) {
+        let is_full = lane.queue.is_some_and(|queue| self.queues[queue.index()].free <= 0);
+        if is_full {
+            self.wait_for_queue(lane, lane_index);
+        }
+        !is_full
+    }
+
+    /// Revisits the lane when a slot of its queue is next freed.
+    fn wait_for_queue(&mut self, lane: &Lane, lane_index: u32) {
+        if let Some(queue) = lane.queue
+            && !std::mem::replace(&mut self.is_starved[lane_index as usize], true)
+        {
             self.starved[queue.index()].push(lane_index);
         }
-        false
     }
 
     fn reserve(&mut self, lane: &Lane) {

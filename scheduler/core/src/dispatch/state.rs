@@ -42,6 +42,8 @@ pub(super) struct InstanceCell {
     pub worst_upstream: InstanceState,
     /// Whether a retry or deferral set the time of the next attempt.
     pub is_rescheduled: bool,
+    /// Whether it is on a branch that is not taken.
+    pub is_bypassed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -56,6 +56,8 @@ pub enum Waiting {
         queue: QueueId,
         ahead: usize,
     },
+    /// Starting the instance would slow down more urgent ones.
+    HeldBack,
     /// The instance will start at the dispatcher's next decision.
     Starting,
 }
@@ -118,6 +120,9 @@ impl State {
         }
         if let Some(queue) = lane.queue.filter(|queue| self.slots.queues[queue.index()].free <= 0) {
             return Waiting::QueueFull { queue, ahead: ahead(&|other| other.queue == Some(queue)) };
+        }
+        if self.slots.is_held_back(lane, urgency) {
+            return Waiting::HeldBack;
         }
         let own_number = plan.nodes[instance.index()].lane;
         let competitors = plan.groups[lane.group as usize].iter().filter_map(|&number| {

@@ -183,6 +183,8 @@ impl ActivePlan {
         if let Some(priorities) = priorities {
             let latest_starts = remap_latest_starts(priorities, graph);
             ranks = ranks.by_latest_start(plan, |instance| latest_starts[instance.index()]);
+            let is_important = |instance: InstanceId| latest_starts[instance.index()].is_some();
+            ranks = ranks.holding_back(plan, &priorities.hold_back, is_important);
         }
         self.boosted.clear();
         for boost in scheduler.boosts.iter().filter(|boost| boost.until > context.now) {

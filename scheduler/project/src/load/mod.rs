@@ -11,6 +11,7 @@ mod observed;
 mod private;
 mod settings_file;
 mod shared;
+mod shared_resources;
 mod task;
 mod timetable;
 mod workflow;

@@ -34,6 +34,8 @@ impl SharedConfig {
         let tree = tree.filter(|_| keys.is_some());
         let mut keys: ProjectFile = keys.unwrap_or_default();
         let alerting = tree.as_ref().map(|tree| super::alerting::read(&keys, tree, files, report));
+        let shared_resources =
+            tree.as_ref().map(|tree| super::shared_resources::read(&keys, tree, report));
         if let Some(tree) = &tree {
             check_connections(&mut keys.connections, keys.test_connections, tree, report);
             tree.get("monitoring").inspect(|node| keys.monitoring.check(node, report));
@@ -68,6 +70,7 @@ impl SharedConfig {
                 limits: keys.limits,
                 alerting: Arc::new(alerting.unwrap_or_default()),
                 calendars: calendars.values().cloned().collect(),
+                shared_resources: shared_resources.unwrap_or_default(),
                 monitoring: keys.monitoring,
                 sources: sources.unwrap_or_default(),
             },

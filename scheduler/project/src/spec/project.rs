@@ -26,6 +26,8 @@ pub struct ProjectFile {
     pub prioritize: Prioritize,
     /// How many slots each pool has. A pool limits the use of something shared.
     pub pools: BTreeMap<String, Slots>,
+    /// Things on which running tasks slow each other down, by name. Landfall also learns them.
+    pub shared_resources: BTreeMap<String, SharedResourceKeys>,
     /// The queue of each task type, for tasks that name none, such as `{spark: memory, sync: cpu}`.
     pub default_queues: BTreeMap<String, Queue>,
     /// Systems that tasks use, by name.
@@ -50,6 +52,21 @@ pub struct ProjectFile {
     pub limits: Limits,
     pub alerting: Alerting,
     pub monitoring: Monitoring,
+}
+
+/// Something on which running tasks slow each other down, such as a cluster.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SharedResourceKeys {
+    /// The pools whose tasks run on it.
+    pub pools: Vec<String>,
+    /// The connections whose tasks run on it.
+    pub connections: Vec<String>,
+    /// The queues whose tasks run on it.
+    pub queues: Vec<Queue>,
+    /// How many tasks it runs at full speed. Twice as many each take twice as long. By default,
+    /// this is learned from the history.
+    pub capacity: Option<Slots>,
 }
 
 /// Which days are workdays.

@@ -72,6 +72,8 @@ pub struct ForecastRow {
     /// Higher goes first under `prioritize: forecast`.
     pub priority: Option<u32>,
     pub owner: Option<String>,
+    /// For an SLA that cannot land until someone reruns a task: the latest time to do so.
+    pub mend_by: Option<String>,
     /// The SLA's importance, from 1 to 5.
     pub importance: Option<u8>,
     /// Whether the instance has an SLA, and has failed permanently or been cancelled.
@@ -289,6 +291,7 @@ impl ForecastRow {
             priority: record.priority,
             owner: row.owner.clone(),
             importance: row.importance,
+            mend_by: row.mend_by.map(|at| Moment(at.0.div_euclid(1000) * 1000).rfc3339(zone)),
             failed,
         }
     }

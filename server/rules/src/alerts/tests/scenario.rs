@@ -114,6 +114,7 @@ fn observation(
         features: &[],
         release: None,
         peak_memory: None,
+        progress: &[],
     }
 }
 
