@@ -1,17 +1,20 @@
 #!/usr/bin/env python3
-"""Backtests the real traces and the synthetic warehouse, and fails if a figure is past its limit.
+"""Backtests real traces and synthetic warehouses, and fails if a figure is past its limit.
 
-tests/accuracy.py LANDFALL SHARED
+tests/accuracy.py LANDFALL SHARED [--full]
 
 LANDFALL is the built command. SHARED holds traces/ and tools/: see docs/accuracy.md.
+With --full, what-ifs are asked on every night, and not only on two.
 """
 
 import csv
 import json
+import re
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -26,6 +29,14 @@ TRACES = {
 WITH_FAILURES = {"bitcoin-ci"}
 COVERAGE = (0.72, 0.93)
 WAREHOUSE_SEEDS = range(1, 6)
+CLUSTER_SEEDS = range(1, 4)
+CLUSTER_NIGHTS = [f"{date(2026, 4, 27) + timedelta(day)}T00:00:00+08:00" for day in range(14)]
+# The pools that a what-if resizes, and by what factor.
+RESIZES = {
+    "cluster x 2": (["hive", "spark"], 2.0),
+    "cluster x 2/3": (["hive", "spark"], 2 / 3),
+    "sync x 2": (["sync"], 2.0),
+}
 
 # A figure's name, its value, and the least and the most that it may be.
 Figure = tuple[str, float, float, float]
@@ -120,14 +131,62 @@ def night(landfall: Path, shared: Path, seed: int, scratch: Path) -> tuple[list[
     return figures, json.loads(run(sys.executable, tool, "replay", folder, midnight))
 
 
-def warehouse(nights: list[tuple[list[Figure], Any]]) -> list[Figure]:
+def cluster(landfall: Path, shared: Path, seed: int, scratch: Path) -> tuple[list[Figure], Any]:
+    """One shared cluster's figures at midnight, and the misses of its replay."""
+    tool, folder = shared / "tools/cluster.py", scratch / f"cluster-{seed}"
+    history, rows = folder / "history.csv", folder / "midnight.csv"
+    run(sys.executable, tool, "make", folder, "--seed", str(seed))
+    nightly = ["--from", CLUSTER_NIGHTS[0], "--every", "24h"]
+    run(landfall, "backtest", folder, "--history", history, *nightly, "--out", rows)
+    scores = json.loads(run(sys.executable, shared / "tools/score.py", history, rows))
+    figures: list[Figure] = [
+        ("missing", scores["missing"], 0, 0),
+        ratio(scores, "run_end", "recent", 0.61),
+        ratio(scores, "sla_miss", "recent", 0.58, "brier"),
+        ("run_end coverage", scores["run_end"]["landfall"]["coverage"], 0.73, 0.87),
+    ]
+    return figures, json.loads(run(sys.executable, tool, "replay", folder, rows))
+
+
+def advice(landfall: Path, shared: Path, folder: Path, nights: list[str]) -> list[Figure]:
+    """For each resize, the what-if's factor on weighted misses over the true factor."""
+    sizes = dict(re.findall(r"(\w+): (\d+)", (folder / "landfall.yaml").read_text()))
+    source = [str(folder), "--history", str(folder / "history.csv"), "--samples", "100"]
+    figures: list[Figure] = []
+    for name, (pools, factor) in RESIZES.items():
+        resized = [f"{pool}={round(int(sizes[pool]) * factor)}" for pool in pools]
+        flags = [*source, "--format", "json", *(f"--pool={pool}" for pool in resized)]
+        said = [json.loads(run(landfall, "what-if", *flags, "--at", at)) for at in nights]
+        before, after = (sum(one[f"misses_{side}"] for one in said) for side in ("before", "after"))
+        true = json.loads(
+            run(sys.executable, shared / "tools/cluster.py", "resize", folder, *resized)
+        )
+        error = after / before / (true["after"] / true["before"])
+        figures.append((f"{folder.name}, {name}", error, 0.667, 1.5))
+    return figures
+
+
+def warnings(landfall: Path, shared: Path, folder: Path) -> list[Figure]:
+    """What owners are told an hour before each deadline."""
+    history, rows = folder / "history.csv", folder / "hourly.csv"
+    hourly = ["--from", CLUSTER_NIGHTS[0], "--every", "1h", "--samples", "100"]
+    run(landfall, "backtest", folder, "--history", history, *hourly, "--out", rows)
+    scores = json.loads(run(sys.executable, shared / "tools/warned.py", history, rows))
+    return [
+        ("recall", scores["hour_ahead"]["recall"], 0.88, 1),
+        ("precision", scores["hour_ahead"]["precision"], 0.92, 1),
+        ("calibration error", scores["calibration_error"], 0, 0.04),
+    ]
+
+
+def summed(nights: list[tuple[list[Figure], Any]], limits: dict[str, float]) -> list[Figure]:
     """Single seeds vary widely, so figures are averaged and misses summed."""
     figures: list[Figure] = []
     for same in zip(*(figures for figures, _ in nights), strict=True):
         label, _, least, most = same[0]
         figures.append((label, fmean(figure[1] for figure in same), least, most))
     ours = sum(misses["landfall"] for _, misses in nights)
-    for policy, most in ("downstream_count", 0.15), ("inherited_importance", 1.0):
+    for policy, most in limits.items():
         theirs = sum(misses[policy] for _, misses in nights)
         figures.append((f"misses / {policy}", ours / theirs, 0, most))
     return figures
@@ -142,15 +201,27 @@ def report(name: str, figures: list[Figure]) -> bool:
 
 
 def main() -> None:
-    if len(sys.argv) != 3:
+    is_full = sys.argv[3:] == ["--full"]
+    if len(sys.argv) != 3 + is_full:
         sys.exit(__doc__)
-    landfall, shared = (Path(argument).resolve() for argument in sys.argv[1:])
+    landfall, shared = (Path(argument).resolve() for argument in sys.argv[1:3])
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         scratch = Path(folder)
         traces = pool.map(lambda name: trace(landfall, shared, name, scratch), TRACES)
         nights = pool.map(lambda seed: night(landfall, shared, seed, scratch), WAREHOUSE_SEEDS)
         passed = [report(name, figures) for name, figures in zip(TRACES, traces, strict=True)]
-        passed.append(report("synthetic warehouse", warehouse(list(nights))))
+        limits = {"downstream_count": 0.15, "inherited_importance": 1.0}
+        passed.append(report("synthetic warehouse", summed(list(nights), limits)))
+        nights = pool.map(lambda seed: cluster(landfall, shared, seed, scratch), CLUSTER_SEEDS)
+        limits = {"inherited_importance": 0.8}
+        passed.append(report("synthetic cluster", summed(list(nights), limits)))
+        folders = [scratch / f"cluster-{seed}" for seed in CLUSTER_SEEDS]
+        hourly = pool.submit(warnings, landfall, shared, folders[0])
+        # Each what-if learns the whole history, so the quick check asks on a Monday and a Saturday.
+        asked = CLUSTER_NIGHTS if is_full else CLUSTER_NIGHTS[7::5]
+        resizes = pool.map(lambda folder: advice(landfall, shared, folder, asked), folders)
+        passed.append(report("what-ifs / the truth", [own for part in resizes for own in part]))
+        passed.append(report("an hour ahead", hourly.result()))
     sys.exit(0 if all(passed) else 1)
 
 

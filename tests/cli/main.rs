@@ -2,6 +2,7 @@
 
 mod api;
 mod browser;
+mod contention;
 mod dashboards;
 mod definitions;
 mod demo;

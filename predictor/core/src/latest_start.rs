@@ -1,8 +1,11 @@
 //! Pushes each deadline upstream, to the latest moment at which each instance may start.
 
+use std::collections::HashSet;
+
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::priority::ForecastOrder;
 
 use crate::input::SimulationInput;
 use crate::normal::P90;
@@ -15,6 +18,8 @@ pub struct LatestStarts {
     pub moments: Vec<Option<Moment>>,
     /// The instance whose SLA sets the moment.
     pub binding_sla: Vec<Option<InstanceId>>,
+    /// As in [`ForecastOrder::demands`].
+    demands: Vec<f32>,
 }
 
 impl LatestStarts {
@@ -43,8 +48,22 @@ impl LatestStarts {
                 (latest_end - Millis::from_seconds((duration + delay).into()), sla)
             });
         }
-        let (moments, binding_sla) = latest.into_iter().map(Option::unzip).unzip();
-        Self { moments, binding_sla }
+        let (moments, binding_sla): (Vec<_>, _) = latest.into_iter().map(Option::unzip).unzip();
+        let important = plan.instances().filter(|instance| moments[instance.index()].is_some());
+        let needed: HashSet<usize> =
+            important.filter_map(|instance| Some(tables.member(instance)?.resource)).collect();
+        let demands = plan.instances().filter(|_| !needed.is_empty()).map(|instance| {
+            let member = tables.member(instance).filter(|member| needed.contains(&member.resource));
+            member.map_or(0.0, |member| member.demand)
+        });
+        Self { demands: demands.collect(), moments, binding_sla }
+    }
+
+    /// The order for these latest starts. Without any, it is `graph` order.
+    pub fn order(&self, latest_starts: Vec<Option<Moment>>) -> ForecastOrder {
+        let has_slas = latest_starts.iter().any(Option::is_some);
+        let demands = if has_slas { self.demands.clone() } else { Vec::new() };
+        ForecastOrder { latest_starts, demands, ..ForecastOrder::default() }
     }
 }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::priority::{HoldBack, Ranks};
+use landfall_scheduler::priority::{ForecastOrder, HoldBack, Ranks};
 use serde::{Deserialize, Serialize};
 
 use crate::forecast::SampleBudget;
@@ -40,10 +40,7 @@ pub struct PriorityPlanner {
 /// The order for one simulation input.
 #[derive(Clone, Debug)]
 pub struct PriorityPlan {
-    /// By instance, for [`Ranks::by_latest_start`].
-    pub latest_starts: Vec<Option<Moment>>,
-    /// For [`Ranks::holding_back`].
-    pub hold_back: HoldBack,
+    pub order: ForecastOrder,
     pub ranks: Ranks,
     pub verdict: Verdict,
     binding_sla: Vec<Option<InstanceId>>,
@@ -120,12 +117,9 @@ impl PriorityPlanner {
                 .map(|instance| starts[instance.index()].or_else(|| self.aged(input, instance)))
                 .collect()
         };
-        let rank = |starts: &[_]| {
-            simulator.graph_ranks.by_latest_start(plan, |instance| starts[instance.index()])
-        };
         let [old, new] = [&incumbent, &challenger].map(|starts| {
-            let starts = aged(starts);
-            (rank(&starts), starts)
+            let order = simulator.latest.order(aged(starts));
+            (order.ranks(plan, &simulator.graph_ranks), order)
         });
         let verdict = if old.0 == new.0 {
             Verdict::Unchanged
@@ -138,17 +132,15 @@ impl PriorityPlanner {
             }
         };
         let is_rejected = matches!(verdict, Verdict::Rejected { .. });
-        let (kept, (ranks, latest_starts)) =
-            if is_rejected { (incumbent, old) } else { (challenger, new) };
+        let (kept, (ranks, order)) = if is_rejected { (incumbent, old) } else { (challenger, new) };
         if self.current.is_some() || !is_rejected {
             self.current = Some(keys().zip(kept).collect());
         }
         let (before, after) = (places(input, &simulator.graph_ranks), places(input, &ranks));
         let gains = before.iter().zip(after).map(|(before, after)| before - after).collect();
-        let (hold_back, ranks) = best_hold_back(simulator, ranks, &latest_starts);
+        let (order, ranks) = with_best_hold_back(simulator, order, ranks);
         PriorityPlan {
-            latest_starts,
-            hold_back,
+            order,
             ranks,
             verdict,
             binding_sla: simulator.latest.binding_sla.clone(),
@@ -171,7 +163,7 @@ impl PriorityPlan {
         instance: InstanceId,
     ) -> Option<Promotion> {
         let places = u32::try_from(self.gains[instance.index()]).ok().filter(|&gain| gain > 0)?;
-        let latest_start = round_to_second(self.latest_starts[instance.index()]?);
+        let latest_start = round_to_second(self.order.latest_starts[instance.index()]?);
         let sla = self.binding_sla[instance.index()]
             .and_then(|target| Some((target, input.plan().sla_deadline(target)?)));
         let reason = sla.map_or(Reason::Aged, |(sla, due)| Reason::Sla {
@@ -184,13 +176,13 @@ impl PriorityPlan {
 }
 
 /// Tries to keep the work that has no latest start off the shared resources.
-fn best_hold_back(
+fn with_best_hold_back(
     simulator: &Simulator<'_>,
+    order: ForecastOrder,
     ranks: Ranks,
-    latest_starts: &[Option<Moment>],
-) -> (HoldBack, Ranks) {
+) -> (ForecastOrder, Ranks) {
     let (input, plan) = (simulator.input, simulator.input.plan());
-    let is_important = |instance: InstanceId| latest_starts[instance.index()].is_some();
+    let is_important = |instance: InstanceId| order.latest_starts[instance.index()].is_some();
     let mut limits = BTreeMap::new();
     for instance in plan.instances().filter(|&instance| !is_important(instance)) {
         let is_own = is_waiting(input, instance) && !plan.settings(plan.run_of(instance)).observed;
@@ -203,11 +195,11 @@ fn best_hold_back(
             );
         }
     }
-    let mut best = (HoldBack::default(), ranks.clone());
+    let mut best = (order, ranks);
     if limits.is_empty() {
         return best;
     }
-    let mut to_beat = expected_misses(simulator, &ranks) - MIN_HOLD_BACK_GAIN;
+    let mut to_beat = expected_misses(simulator, &best.1) - MIN_HOLD_BACK_GAIN;
     for share in HOLD_BACK_SHARES {
         if to_beat <= 0.0 {
             break;
@@ -223,10 +215,11 @@ fn best_hold_back(
                 Limit::Queue(name) => hold_back.queues.insert(name, slots),
             };
         }
-        let held = ranks.clone().holding_back(plan, &hold_back, is_important);
+        let order = ForecastOrder { hold_back, ..best.0.clone() };
+        let held = order.ranks(plan, &simulator.graph_ranks);
         let misses = expected_misses(simulator, &held);
         if misses < to_beat {
-            (best, to_beat) = ((hold_back, held), misses - MIN_HOLD_BACK_GAIN);
+            (best, to_beat) = ((order, held), misses - MIN_HOLD_BACK_GAIN);
         }
     }
     best

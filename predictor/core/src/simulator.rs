@@ -89,7 +89,7 @@ impl<'a> Simulator<'a> {
         let (tables, graph_ranks) =
             rayon::join(|| Tables::new(input, models, scenario), || Ranks::graph(plan));
         let latest = LatestStarts::of(input, &tables);
-        let ranks = graph_ranks.by_latest_start(plan, |instance| latest.moments[instance.index()]);
+        let ranks = latest.order(latest.moments.clone()).ranks(plan, &graph_ranks);
         let mut dispatcher = input.dispatcher.clone();
         dispatcher.drive_observed_runs();
         if input.uses_forecast_priorities {

@@ -160,9 +160,7 @@ impl Forecaster {
         );
         let Some(forecast) = made.await?.transpose()? else { return Ok(None) };
         if let Some(priorities) = &forecast.priority_plan {
-            let (latest_starts, hold_back) =
-                (priorities.latest_starts.clone(), priorities.hold_back.clone());
-            self.engine.prioritize(&forecast.snapshot.graph, latest_starts, hold_back);
+            self.engine.prioritize(&forecast.snapshot.graph, priorities.order.clone());
         }
         Ok(Some(forecast))
     }

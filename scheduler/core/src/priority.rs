@@ -25,6 +25,30 @@ pub struct HoldBack {
     pub queues: BTreeMap<String, u32>,
 }
 
+/// What a forecast tells the dispatcher.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ForecastOrder {
+    /// By instance. `None` for one that leads to no SLA.
+    pub latest_starts: Vec<Option<Moment>>,
+    /// By instance, its demand on a shared resource that SLAs need. May be empty.
+    pub demands: Vec<f32>,
+    pub hold_back: HoldBack,
+}
+
+impl ForecastOrder {
+    /// Instances with no latest start come last: the lightest first, since they slow the others
+    /// least, and otherwise as in `base`.
+    pub fn ranks(&self, plan: &Plan, base: &Ranks) -> Ranks {
+        let latest_start = |id: InstanceId| self.latest_starts[id.index()];
+        let demand = |id: InstanceId| self.demands.get(id.index()).map_or(0, |own| own.to_bits());
+        let ranks = Ranks::by(plan, |id| match latest_start(id) {
+            Some(latest) => (latest, 0, base.of(id)),
+            None => (Moment(i64::MAX), demand(id), base.of(id)),
+        });
+        ranks.holding_back(plan, &self.hold_back, |id| latest_start(id).is_some())
+    }
+}
+
 /// Descendant counts are exact below this number, and estimated above it.
 const SKETCH_SIZE: usize = 64;
 
@@ -57,15 +81,6 @@ impl Ranks {
         Self::by(plan, |id| Reverse((inherited[id.index()], descendants[id.index()])))
     }
 
-    /// Ranks by latest start time. Instances without one come last, in their current order.
-    pub fn by_latest_start(
-        &self,
-        plan: &Plan,
-        latest_start: impl Fn(InstanceId) -> Option<Moment>,
-    ) -> Self {
-        Self::by(plan, |id| (latest_start(id).unwrap_or(Moment(i64::MAX)), self.of(id)))
-    }
-
     /// Puts some instances and all of their upstream ahead of the rest.
     pub fn boosted(&self, plan: &Plan, instances: impl IntoIterator<Item = InstanceId>) -> Self {
         let mut boosted = vec![false; plan.instance_count()];
@@ -79,7 +94,7 @@ impl Ranks {
     }
 
     /// Holds back the instances that rank after all important ones, if there are any of those.
-    pub fn holding_back(
+    fn holding_back(
         self,
         plan: &Plan,
         limits: &HoldBack,

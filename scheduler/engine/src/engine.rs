@@ -6,7 +6,7 @@ use std::time::Duration;
 use landfall_model::time::Moment;
 use landfall_project::Sources;
 use landfall_scheduler::instance_graph::InstanceGraph;
-use landfall_scheduler::priority::HoldBack;
+use landfall_scheduler::priority::ForecastOrder;
 use landfall_store::{CommandKey, ReleaseFile, Store, StoreError};
 use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
@@ -61,8 +61,7 @@ pub(crate) enum Request {
 
 pub(crate) struct Priorities {
     pub graph: Arc<InstanceGraph>,
-    pub latest_starts: Vec<Option<Moment>>,
-    pub hold_back: HoldBack,
+    pub order: ForecastOrder,
     pub given_at: Moment,
 }
 
@@ -135,17 +134,10 @@ impl Engine {
         timeout(REPLY_TIMEOUT, receiver).await.ok()?.ok()
     }
 
-    /// Sets each instance's latest start, indexed by its id in `graph`. Under `prioritize:
-    /// forecast` these order the instances for up to 15 minutes, even across replans.
-    /// `hold_back` limits the instances that have none.
-    pub fn prioritize(
-        &self,
-        graph: &Arc<InstanceGraph>,
-        latest_starts: Vec<Option<Moment>>,
-        hold_back: HoldBack,
-    ) {
-        let priorities =
-            Priorities { graph: Arc::clone(graph), latest_starts, hold_back, given_at: now() };
+    /// Sets an order for the instances of `graph`. Under `prioritize: forecast` it holds for up to
+    /// 15 minutes, even across replans.
+    pub fn prioritize(&self, graph: &Arc<InstanceGraph>, order: ForecastOrder) {
+        let priorities = Priorities { graph: Arc::clone(graph), order, given_at: now() };
         self.shared.priorities.send_replace(Some(Arc::new(priorities)));
         self.request(Request::Prioritize);
     }

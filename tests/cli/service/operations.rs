@@ -190,10 +190,10 @@ async fn a_forecasts_priorities_outlive_its_plan_and_count_only_under_its_policy
         let (node, run) = rivals(&format!("prioritize: {policy}")).await;
         let Snapshot { graph, .. } = node.engine().snapshot().await.unwrap();
         let urgent = |id| (graph.task(id).name == "feeder").then_some(Moment(0));
+        let latest_starts = graph.plan().instances().map(urgent).collect();
         node.engine().prioritize(
             &graph,
-            graph.plan().instances().map(urgent).collect(),
-            Default::default(),
+            landfall_scheduler::priority::ForecastOrder { latest_starts, ..Default::default() },
         );
         node.trigger("holder").await;
         node.project.open_gate();

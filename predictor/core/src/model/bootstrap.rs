@@ -4,7 +4,7 @@
 //! long task precedes a short wait. A past run can. Each task gets the quantile of its past value
 //! in its current distribution, which tonight's evidence then shifts.
 
-use super::distribution::max_sample_score;
+use super::distribution::{Distribution, EPSILON, max_sample_score};
 use super::series::{Mix, Series};
 
 pub const MAX_BOOTSTRAP_RUNS: usize = 64;
@@ -42,14 +42,26 @@ impl BootstrapRuns {
         Self { runs, shares }
     }
 
-    /// Visits each run's index and the score of its value among the series' values. A forecast is
-    /// wider than those values, so its own scores for them would make samples too narrow.
-    pub fn for_each_score(&self, series: &Series, mut visit: impl FnMut(usize, QuantizedScore)) {
+    /// Visits each run's index and the score of its value under `current`.
+    ///
+    /// `current` is wider than the values, for the error of the estimate. A run of one task has all
+    /// of that width. The errors of many `tasks` are independent, and mostly cancel.
+    pub fn for_each_score(
+        &self,
+        series: &Series,
+        current: &Distribution,
+        tasks: usize,
+        mut visit: impl FnMut(usize, QuantizedScore),
+    ) {
         let Some(seen) = series.distribution() else { return };
+        let factor = (current.median() + EPSILON) / (seen.median() + EPSILON);
         let edge = max_sample_score(series.values().len() as f32);
+        let widening = (tasks as f32).sqrt().recip();
         for value in series.values() {
             if let Ok(run_index) = self.runs.binary_search(&value.run) {
-                let score = seen.score_of(value.seconds).clamp(-edge, edge);
+                let same_value = current.score_of(value.seconds * factor);
+                let same_rank = seen.score_of(value.seconds).clamp(-edge, edge);
+                let score = same_value + widening * (same_rank - same_value);
                 let steps = (score * QuantizedScore::STEPS).round();
                 visit(run_index, QuantizedScore(steps.clamp(-127.0, 127.0) as i8));
             }

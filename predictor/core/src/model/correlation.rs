@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 use landfall_model::time::{Millis, Moment};
 
+use super::carry_over::CarryOver;
+
 /// Runs idle for this long no longer count as evidence about the night.
 const NIGHT_WINDOW: Millis = Millis::hours(12);
 /// Runs idle for this long are dropped.
@@ -21,6 +23,7 @@ pub struct CorrelationModel {
     across_runs: Correlation,
     within_runs: Correlation,
     within_runs_by_workflow: Vec<Correlation>,
+    carry_over: CarryOver,
     pruned_at: Moment,
 }
 
@@ -70,8 +73,10 @@ pub struct ScoreSpread {
 }
 
 impl CorrelationModel {
-    pub fn learn(&mut self, workflow: u32, run: u32, score: f32, at: Moment) {
-        let score = f64::from(score);
+    pub fn learn(&mut self, workflow: u32, run: u32, score: f32, tick: Moment, at: Moment) {
+        let expected = self.carry_over.at(tick);
+        self.carry_over.learn(score.into(), tick);
+        let score = f64::from(score) - expected;
         let own = self.runs.entry((workflow, run)).or_default();
         own.decay_to(at);
         self.night.decay_to(at);
@@ -115,15 +120,16 @@ impl CorrelationModel {
         night
     }
 
-    /// Returns the spread for a run that starts or resumes at `from`. `run` is `None` if none of
+    /// Returns the spread for the run of `tick`. `run` is `None` if none of
     /// its attempts has ended.
     pub fn spread(
         &self,
         night: &NightEffect,
         workflow: u32,
         run: Option<u32>,
-        from: Moment,
+        tick: Moment,
     ) -> ScoreSpread {
+        let from = tick.max(night.now);
         let seen = run.and_then(|run| self.runs.get(&(workflow, run))).copied().unwrap_or_default();
         // Exclude the workflow's other runs: its tasks' distributions already include them.
         let mut evidence = night.all;
@@ -139,7 +145,7 @@ impl CorrelationModel {
         let shrinkage = run_share * seen.count / (run_share * seen.count + own_share);
         let mean = night_mean + shrinkage * (seen.sum / seen.count.max(1.0) - night_mean);
         ScoreSpread {
-            mean: mean as f32,
+            mean: (mean + self.carry_over.at(tick.max(night.now - NIGHT_WINDOW))) as f32,
             night: ((1.0 - shrinkage) * night_variance.sqrt()) as f32,
             run: ((1.0 - shrinkage) * run_share).sqrt() as f32,
             own: own_share.sqrt() as f32,

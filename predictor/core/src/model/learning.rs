@@ -80,7 +80,13 @@ impl Models {
             self.first_delays.learn(delay, 0);
         }
         if let Some(score) = task.delay.learn(delay, numbers.run) {
-            self.delay_correlation.learn(numbers.workflow, numbers.run, score, attempt.ended_at);
+            self.delay_correlation.learn(
+                numbers.workflow,
+                numbers.run,
+                score,
+                attempt.tick,
+                attempt.ended_at,
+            );
         }
     }
 
@@ -165,7 +171,13 @@ impl Models {
         task.latest = Some(LatestSuccess { run, started_at, release, seconds, suspiciously_fast });
         let inputs = Inputs { features: attempt.features, day: self.days.of(attempt.tick) };
         if let Some(score) = task.duration.learn(work, numbers.run, attempt.tick, inputs) {
-            self.duration_correlation.learn(numbers.workflow, numbers.run, score, ended_at);
+            self.duration_correlation.learn(
+                numbers.workflow,
+                numbers.run,
+                score,
+                attempt.tick,
+                ended_at,
+            );
         }
     }
 

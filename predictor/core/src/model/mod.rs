@@ -8,6 +8,7 @@ mod arrival;
 pub(crate) mod bootstrap;
 mod branches;
 mod breakdown;
+mod carry_over;
 mod complexity;
 mod contention;
 pub(crate) mod correlation;

@@ -26,6 +26,7 @@ pub struct AttemptSampler<'a> {
     /// By run.
     run_effects: Vec<RunEffect<'a>>,
     draw: Draw,
+    night_draw: Draw,
     /// Instances whose first attempt has not started and has no start delay.
     undelayed: Vec<InstanceId>,
     /// The subset of `undelayed` that may fail in this sample.
@@ -71,11 +72,13 @@ impl<'a> AttemptSampler<'a> {
             scores: &SCORES,
             run_effects: Vec::new(),
             draw: Draw::seeded(0),
+            night_draw: Draw::seeded(0),
         }
     }
 
     pub fn begin(&mut self, sample: u64) {
         self.draw = Draw::seeded(self.setup.seed).of(sample);
+        self.night_draw = Draw::seeded(self.setup.seed).of_night(sample);
         self.run_effects.clear();
         for (run, table) in self.plan.runs().zip(&self.tables.runs) {
             self.run_effects.push(self.run_effect(table, self.plan.instance_at(run, 0)));
@@ -161,7 +164,7 @@ impl<'a> AttemptSampler<'a> {
 
     fn run_effect(&self, table: &'a RunTable, first: InstanceId) -> RunEffect<'a> {
         let (night_draw, run, spreads) =
-            (self.draw, self.draw.of(table.key), [table.duration_spread, table.delay_spread]);
+            (self.night_draw, self.draw.of(table.key), [table.duration_spread, table.delay_spread]);
         let first_instance = first.0;
         // The night's draw picks the past run, so all daily workflows replay the same night.
         if night_draw.share() < table.bootstrap_share {

@@ -32,6 +32,23 @@ impl Draw {
         Self(bits ^ (bits >> 31))
     }
 
+    /// The draw of a sample's whole night. It moves every task at once, so its parts follow a
+    /// low-discrepancy sequence, which covers their range evenly even with few samples.
+    pub fn of_night(self, sample: u64) -> Self {
+        // Each part's position, its bits, and its step: the fraction of the root of a prime.
+        const PARTS: [(u32, u32, u64); 4] = [
+            (0, 12, 0x6A09_E667),
+            (12, 12, 0xBB67_AE85),
+            (24, 12, 0x3C6E_F372),
+            (40, 24, 0xA54F_F53A),
+        ];
+        let parts = PARTS.map(|(position, bits, step)| {
+            let fraction = sample.wrapping_mul(step).wrapping_add(self.of(step).0) as u32;
+            u64::from(fraction >> (32 - bits)) << position
+        });
+        Self(parts.into_iter().sum())
+    }
+
     pub fn of_name(self, name: &str) -> Self {
         name.bytes().fold(self.of(name.len() as u64), |draw, byte| draw.of(byte.into()))
     }

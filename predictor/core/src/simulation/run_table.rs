@@ -88,19 +88,19 @@ pub fn run_tables(
             plan.instances_of(run).zip(&tasks).enumerate()
         {
             for (part, series) in models.series(task, duration_fit).into_iter().enumerate() {
-                if !distributions[part][instance.index()].is_zero() {
+                let present = &distributions[part][instance.index()];
+                if !present.is_zero() {
                     let take = |run_index: usize, score| {
                         bootstrap_scores[run_index * tasks.len() + position][part] = score
                     };
-                    bootstrap_runs.for_each_score(series, take);
+                    bootstrap_runs.for_each_score(series, present, tasks.len(), take);
                 }
             }
         }
-        let from = plan.tick(run).max(now);
         RunTable {
             key,
-            duration_spread: duration_spread.spread(&slow_night, workflow, number, from),
-            delay_spread: delay_spread.spread(&late_night, workflow, number, from),
+            duration_spread: duration_spread.spread(&slow_night, workflow, number, plan.tick(run)),
+            delay_spread: delay_spread.spread(&late_night, workflow, number, plan.tick(run)),
             bootstrap_share: count as f32 / (count as f32 + PARAMETRIC_WEIGHT),
             bootstrap_runs,
             bootstrap_scores,

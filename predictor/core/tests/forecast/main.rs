@@ -1,5 +1,8 @@
 //! Forecasts of small, made-up histories whose right answers are known.
 
+mod arrivals;
+mod branches;
+mod contention;
 mod durations;
 mod explaining;
 mod failures;
@@ -8,6 +11,9 @@ mod fixture;
 mod leakage;
 mod open_runs;
 mod priority_planner;
+mod progress;
 mod project;
+mod ranges;
+mod repairs;
 mod what_if;
 mod without_project;

@@ -35,7 +35,7 @@ fn plan_priorities(
         .with_simulator(Some(&scenario.0), at, |simulator| planner.plan_priorities(simulator));
     (
         priorities.verdict,
-        priorities.latest_starts[..scenario.0.workflows["etl"].tasks.len()].to_vec(),
+        priorities.order.latest_starts[..scenario.0.workflows["etl"].tasks.len()].to_vec(),
     )
 }
 

@@ -7,7 +7,7 @@ use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress, Waiting};
 use landfall_scheduler::plan::{InstanceId, InstanceSpec, Plan, PlanBuilder, RunId, RunSettings};
-use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::priority::{ForecastOrder, HoldBack, Ranks};
 use landfall_scheduler::workflow::{Prioritize, Retry, When};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -185,6 +185,15 @@ impl ReferenceModel {
                         && !self.ended.contains_key(current)
                         && (self.running.contains(current) || *current < instance)
                 }
+                Some(Waiting::HeldBack) => {
+                    let limits = |id| (self.plan.pools_of(id), self.plan.queue_of(id));
+                    let shares_a_limit = |&other: &InstanceId| {
+                        let ((pools, queue), theirs) = (limits(instance), limits(other));
+                        queue.is_some() && queue == theirs.1
+                            || pools.iter().any(|own| theirs.0.iter().any(|pool| pool.0 == own.0))
+                    };
+                    ready && instance.0 % 3 != 0 && self.running.iter().any(shares_a_limit)
+                }
                 Some(_) => false,
             };
             assert!(true_reason, "{instance:?}: {reason:?}, ready: {ready}, fits: {fits}");
@@ -196,6 +205,15 @@ fn simulate(mut choices: Choices) {
     let plan = Arc::new(random_plan(&mut choices));
     let ranks =
         Ranks::without_forecast(&plan, choices.pick(&[Prioritize::Declared, Prioritize::Graph]));
+    let order = ForecastOrder {
+        latest_starts: plan.instances().map(|id| (id.0 % 3 == 0).then_some(Moment(0))).collect(),
+        hold_back: HoldBack {
+            pools: [("p3".to_owned(), 1), ("p4".to_owned(), 2)].into(),
+            queues: [("q".to_owned(), 2)].into(),
+        },
+        ..ForecastOrder::default()
+    };
+    let ranks = if choices.below(4) == 0 { order.ranks(&plan, &ranks) } else { ranks };
     let mut dispatcher = Dispatcher::restore(Arc::clone(&plan), ranks.clone(), |_| Progress::FRESH);
     let (running, ended, failures, not_before) = Default::default();
     let mut model =

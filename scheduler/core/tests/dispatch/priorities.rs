@@ -1,6 +1,8 @@
 //! The order that each policy gives to instances competing for one slot.
 
+use landfall_scheduler::dispatch::Waiting;
 use landfall_scheduler::plan::RunSettings;
+use landfall_scheduler::priority::{ForecastOrder, HoldBack};
 use landfall_scheduler::workflow::Prioritize::{Declared, Graph};
 
 use crate::scenario::{ScenarioSetup, clock, task};
@@ -40,7 +42,9 @@ fn latest_starts_go_first_and_the_rest_follow_as_under_graph() {
     let (first, second) = (scenario.id("to_nothing"), scenario.id("to_many"));
     let starts = [(first, clock("02:00")), (second, clock("03:00"))];
     let latest = |instance| starts.iter().find(|(id, _)| *id == instance).map(|&(_, at)| at);
-    let ranks = scenario.dispatcher.ranks().by_latest_start(&scenario.plan(), latest);
+    let latest_starts = scenario.plan().instances().map(latest).collect();
+    let order = ForecastOrder { latest_starts, ..ForecastOrder::default() };
+    let ranks = order.ranks(&scenario.plan(), scenario.dispatcher.ranks());
     scenario.dispatcher.reprioritize(ranks);
     let order = sources(scenario.at("01:00").drain());
     assert_eq!(order, ["to_nothing", "to_many", "to_sla", "to_priority", "chore"]);
@@ -75,4 +79,25 @@ fn descendants_are_counted_once_however_many_paths_lead_to_them() {
     tasks.extend((0..5).map(|n| task(format!("leaf{n}")).needs("fan")));
     setup.run("w", tasks);
     setup.begin(Graph).at("01:00").expect_started(&["fan"]);
+}
+
+#[test]
+fn unimportant_work_goes_lightest_first_and_is_held_back_while_a_pool_is_busy() {
+    let mut setup = ScenarioSetup::default();
+    let hive = setup.builder.pool("hive", 4);
+    let tasks = ["promised", "heavy", "light"].map(|name| task(name).pool(hive, 1));
+    setup.run("etl", tasks);
+    let mut scenario = setup.begin(Graph);
+    let order = ForecastOrder {
+        latest_starts: vec![Some(clock("02:00")), None, None],
+        demands: vec![1.0, 3.0, 0.5],
+        hold_back: HoldBack { pools: [("hive".to_owned(), 2)].into(), ..HoldBack::default() },
+    };
+    let ranks = order.ranks(&scenario.plan(), scenario.dispatcher.ranks());
+    scenario.dispatcher.reprioritize(ranks.clone());
+    scenario.at("01:00").expect_started(&["promised", "light"]);
+    scenario.expect_waiting("heavy", Waiting::HeldBack);
+    let boosted = ranks.boosted(&scenario.plan(), [scenario.id("heavy")]);
+    scenario.dispatcher.reprioritize(boosted);
+    scenario.expect_started(&["heavy"]);
 }

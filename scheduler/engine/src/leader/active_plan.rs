@@ -10,7 +10,7 @@ use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun};
 use landfall_scheduler::plan::{InstanceId, RunId};
-use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::priority::{ForecastOrder, Ranks};
 use landfall_scheduler::workflow::Prioritize;
 use landfall_store::{Instance, Run, RunKey, Session, Term, WorkerRecord};
 
@@ -181,10 +181,7 @@ impl ActivePlan {
         });
         self.ranks_expire = priorities.map_or(NEVER, |given| given.given_at + PRIORITIES_TTL);
         if let Some(priorities) = priorities {
-            let latest_starts = remap_latest_starts(priorities, graph);
-            ranks = ranks.by_latest_start(plan, |instance| latest_starts[instance.index()]);
-            let is_important = |instance: InstanceId| latest_starts[instance.index()].is_some();
-            ranks = ranks.holding_back(plan, &priorities.hold_back, is_important);
+            ranks = remapped(priorities, graph).ranks(plan, &ranks);
         }
         self.boosted.clear();
         for boost in scheduler.boosts.iter().filter(|boost| boost.until > context.now) {
@@ -207,25 +204,27 @@ fn active_sessions(workers: &[WorkerRecord]) -> impl Iterator<Item = Session> {
     workers.iter().filter(|worker| worker.accepts_work()).map(WorkerRecord::session)
 }
 
-/// Reindexes the latest starts for `graph`, which may be newer than their own graph.
-fn remap_latest_starts(priorities: &Priorities, graph: &InstanceGraph) -> Vec<Option<Moment>> {
+/// Reindexes the order for `graph`, which may be newer than its own graph.
+fn remapped(priorities: &Priorities, graph: &InstanceGraph) -> ForecastOrder {
     fn identity(run: &PlannedRun) -> (&str, Moment, u64) {
         (&run.workflow.name, run.tick.at, if run.manual { run.key } else { 0 })
     }
     let (earlier, plan) = (&priorities.graph, graph.plan());
     let runs: HashMap<_, _> =
         earlier.plan().runs().map(|run| (identity(earlier.run(run)), run)).collect();
-    let mut latest_starts = vec![None; plan.instance_count()];
+    let (order, count) = (&priorities.order, plan.instance_count());
+    let (mut latest_starts, mut demands) = (vec![None; count], vec![0.0; count]);
     for run in plan.runs() {
         let Some(&same) = runs.get(&identity(graph.run(run))) else { continue };
         for (instance, old) in plan.instances_of(run).zip(earlier.plan().instances_of(same)) {
             if graph.task(instance).name == earlier.task(old).name {
                 latest_starts[instance.index()] =
-                    priorities.latest_starts.get(old.index()).copied().flatten();
+                    order.latest_starts.get(old.index()).copied().flatten();
+                demands[instance.index()] = order.demands.get(old.index()).copied().unwrap_or(0.0);
             }
         }
     }
-    latest_starts
+    ForecastOrder { latest_starts, demands, hold_back: order.hold_back.clone() }
 }
 
 /// Converts an instance to dispatcher state. `started_at` is its running attempt's start.

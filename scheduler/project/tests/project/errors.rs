@@ -176,6 +176,24 @@ alerting: {receivers: {ops: {webhook: {url: hook}}}, route: {receiver: opz}}
 }
 
 #[test]
+fn the_members_of_a_shared_resource_are_checked() {
+    let settings = "\
+pools: {hive: 4}
+shared_resources:
+  a: {pools: [hive, hiv], connections: [none]}
+  b: {pools: [hive]}
+  c: {capacity: 4}
+";
+    let expected = [
+        "landfall:3:14 no pool named `hiv` | did you mean `hive`?",
+        "landfall:3:40 no connection named `none`",
+        "landfall:4:14 pool `hive` is already listed in `a`",
+        "landfall:5:6 nothing runs on `c`",
+    ];
+    check(settings, &[ONE_TASK], &expected);
+}
+
+#[test]
 fn no_diagnostic_gives_away_a_secret() {
     for settings in [
         "connections: {shop: {url: 'mysql://etl:hunter2@db/shop', colour: red}}",
