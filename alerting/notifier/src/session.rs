@@ -170,6 +170,7 @@ impl<'a> Session<'a> {
             deliveries: deliveries.into_iter().map(records::delivery_record).collect(),
             tries: tries.into_iter().map(records::try_record).collect(),
             reports: std::mem::take(&mut self.new_reports),
+            told: Default::default(),
         };
         if will_send || changes != AlertChanges::default() {
             self.store.commit_alerts(self.term, changes).await?;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_model::time::Moment;
 
+use crate::incidents::{self, MAX_COMMENTS_CHARS};
 use crate::statement::{dedup_keep_last, insert};
-use crate::{DeliveryRecord, DeliveryTryRecord, Result, Store, Term, deliveries};
+use crate::{DeliveryRecord, DeliveryTryRecord, IncidentKey, Result, Store, Term, deliveries};
 
 const BATCH_SIZE: u32 = 1000;
 
@@ -40,12 +41,14 @@ pub struct AlertChanges {
     pub tries: Vec<DeliveryTryRecord>,
     /// The keys of reports that are now in the outbox.
     pub reports: Vec<(String, Moment)>,
+    /// The incidents about which a message is now in the outbox.
+    pub told: BTreeMap<IncidentKey, Moment>,
 }
 
 impl Store {
     /// Stores the changes durably, unless the term is over.
     pub async fn commit_alerts(&self, term: Term, changes: AlertChanges) -> Result<()> {
-        let AlertChanges { alerts, deliveries, tries, reports } = changes;
+        let AlertChanges { alerts, deliveries, tries, reports, told } = changes;
         let mut transaction = self.begin_with_idle_timeout(term).await?;
         let replace = "ON CONFLICT (id) DO UPDATE
                        SET labels = excluded.labels, annotations = excluded.annotations,
@@ -59,6 +62,7 @@ impl Store {
         )
         .await?;
         deliveries::put(&mut transaction, deliveries, tries, reports).await?;
+        incidents::note_told(&mut transaction, &told).await?;
         self.commit_fenced(term, transaction).await
     }
 
@@ -96,7 +100,8 @@ impl Store {
         sql!(text, since, id, limit).selecting::<AlertRecord>().all(&self.reader).await
     }
 
-    /// Acknowledges the given alerts that are still firing. The first acknowledgement wins.
+    /// Acknowledges the given alerts that are still firing, and their incidents. A later
+    /// acknowledgement adds only its comment, as a `name: comment` line.
     pub async fn acknowledge(
         &self,
         alerts: &[String],
@@ -105,13 +110,28 @@ impl Store {
         now: Moment,
     ) -> Result<()> {
         let text = "INSERT INTO acknowledgements (alert, made_at, made_by, comment)
-                    SELECT id, $2, $3, $4 FROM alerts WHERE id = $1 AND ended_at IS NULL
-                    ON CONFLICT DO NOTHING";
+                    VALUES ($1, $2, $3, $4)
+                    ON CONFLICT (alert) DO UPDATE
+                    SET comment = acknowledgements.comment
+                        || CASE WHEN acknowledgements.comment = '' THEN '' ELSE $5 END || $6
+                    WHERE $4 NOT IN ('', acknowledgements.comment)
+                      AND length(acknowledgements.comment) < $7";
         // Sorted, so that concurrent requests cannot deadlock.
         let alerts: BTreeSet<&String> = alerts.iter().collect();
         let mut transaction = self.begin().await?;
+        let (line, mut affected) = (format!("{by}: {comment}"), BTreeSet::new());
         for alert in alerts {
-            sql!(text, alert, now, by, comment).run(&mut *transaction).await?;
+            let firing = sql!("FROM alerts WHERE id = $1 AND ended_at IS NULL", alert);
+            let firing = firing.selecting::<AlertRecord>().first(&mut *transaction).await?;
+            let Some(AlertRecord { mut labels, annotations, .. }) = firing else { continue };
+            let upsert = sql!(text, alert, now, by, comment, "\n", line, MAX_COMMENTS_CHARS);
+            upsert.run(&mut *transaction).await?;
+            let incident = annotations.get("incident").and_then(|id| id.parse().ok());
+            let owner = labels.remove("owner").unwrap_or_default();
+            affected.extend(incident.map(|id| (IncidentKey(id), owner)));
+        }
+        for (id, owner) in affected {
+            incidents::note_acknowledged(&mut transaction, id, &owner, (by, comment), now).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -12,9 +12,9 @@ use crate::statement::insert;
 use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
     DryRun, Instance, InstanceProgress, LastKeys, LogChunk, MemoryPeak, Release, ReleaseFile,
-    ReleaseKey, Rename, RerunEdge, Result, Run, RunKey, Session, Stop, Store, TaskCheckpoint, Term,
-    WorkflowState, assignments, attempts, backfills, checkpoints, dry_runs, inbox, instances, logs,
-    peaks, releases, renames, rerun_edges, retention, workflows,
+    ReleaseKey, Rename, Repair, RerunEdge, Result, Run, RunKey, Session, Stop, Store,
+    TaskCheckpoint, Term, WorkflowState, assignments, attempts, backfills, checkpoints, dry_runs,
+    inbox, incidents, instances, logs, peaks, releases, renames, rerun_edges, retention, workflows,
 };
 
 #[derive(Clone, Debug)]
@@ -46,6 +46,7 @@ pub enum Change {
     RemoveRun(RunKey),
     /// Replaces the edges that lead to a run's instances.
     PutRerunEdges(RunKey, Vec<RerunEdge>),
+    PutRepair(Repair),
     PutDryRun(DryRun),
     DeleteDryRun {
         request: String,
@@ -146,6 +147,7 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         }
         Change::RemoveRun(run) => retention::remove_run(connection, *run).await,
         Change::PutRerunEdges(run, edges) => rerun_edges::replace(connection, *run, edges).await,
+        Change::PutRepair(repair) => incidents::put_repair(connection, repair).await,
         Change::PutDryRun(dry_run) => dry_runs::put(connection, dry_run).await,
         Change::DeleteDryRun { request } => {
             sql!("DELETE FROM dry_runs WHERE request = $1", request).run(connection).await

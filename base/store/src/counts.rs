@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use landfall_model::time::Moment;
 
+use crate::outcomes::WITH_CAUSES;
 use crate::{DeliveryStatus, Result, Store};
 
 record! {
@@ -17,6 +18,16 @@ record! {
     }
 }
 
+record! {
+    /// One owner's misses from one cause over a period.
+    pub struct CauseCounts {
+        pub cause: String,
+        pub cause_owner: Option<String>,
+        pub owner: Option<String>,
+        pub misses: u64,
+    }
+}
+
 impl Store {
     /// Counts the outcomes with a deadline at or after `since`.
     pub async fn sla_counts(&self, since: Moment) -> Result<Vec<SlaCounts>> {
@@ -26,21 +37,13 @@ impl Store {
         sql!(text, since).all(&self.reader).await
     }
 
-    /// Returns the labels of `SlaMissed` alerts that began in `[from, to]`, oldest first.
-    pub async fn sla_miss_labels(
-        &self,
-        from: Moment,
-        to: Moment,
-    ) -> Result<Vec<BTreeMap<String, String>>> {
-        let text = r#"SELECT labels FROM alerts
-                      WHERE since >= $1 AND since <= $2 AND labels LIKE '%"alertname":"SlaMissed"%'
-                      ORDER BY since"#;
-        Ok(sql!(text, from, to)
-            .all(&self.reader)
-            .await?
-            .into_iter()
-            .map(|(labels,)| labels)
-            .collect())
+    /// Counts the misses with a deadline at or after `since`, by cause, cause's owner and owner.
+    pub async fn misses_by_cause(&self, since: Moment) -> Result<Vec<CauseCounts>> {
+        let text = format!(
+            "SELECT cause, cause_owner, owner, count(*) FROM {WITH_CAUSES}
+             WHERE deadline >= $1 AND cause IS NOT NULL GROUP BY cause, cause_owner, owner"
+        );
+        sql!(text, since).all(&self.reader).await
     }
 
     pub async fn firing_alert_labels(&self) -> Result<Vec<BTreeMap<String, String>>> {

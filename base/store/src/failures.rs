@@ -11,6 +11,7 @@ record! {
         pub run: RunKey,
         pub workflow: String,
         pub tick: Moment,
+        pub origin: Origin,
         pub is_backfill: bool,
         pub task: String,
         pub position: u32,
@@ -83,7 +84,7 @@ impl Store {
         until: Moment,
     ) -> Result<Vec<FailedInstance>> {
         let text = format!(
-            "SELECT i.run, r.workflow, r.tick,
+            "SELECT i.run, r.workflow, r.tick, r.origin,
                     CAST(CASE WHEN r.backfill IS NULL THEN 0 ELSE 1 END AS BIGINT),
                     i.task, i.position, i.owner, i.upstream, i.state, i.ended_at, i.attempts,
                     a.status, a.message, d.rule, d.summary, d.remedy, d.excerpt

@@ -31,6 +31,8 @@ record! {
         pub end_p50: Option<Moment>,
         pub end_p90: Option<Moment>,
         pub on_time_probability: f64,
+        /// Whether a warning was withdrawn after that forecast.
+        pub was_withdrawn: bool,
     }
 }
 
@@ -89,7 +91,10 @@ impl Store {
     /// Returns the forecasted outcomes among the latest `limit`, unordered.
     pub async fn forecasted_outcomes(&self, limit: u32) -> Result<Vec<ForecastedOutcome>> {
         let text = format!(
-            "SELECT it.deadline, it.landed_at, end_p10, end_p50, end_p90, on_time_probability
+            "SELECT it.deadline, it.landed_at, end_p10, end_p50, end_p90, on_time_probability,
+                    (SELECT count(*) FROM held_up h
+                     WHERE h.workflow = it.workflow AND h.task = it.task
+                       AND h.scheduled_at = it.scheduled_at AND h.withdrawn_at >= f.as_of)
              FROM (SELECT * FROM sla_outcomes ORDER BY deadline DESC LIMIT $1) it
              CROSS JOIN forecasts f
              WHERE {FORECAST_AT_TICK} AND on_time_probability IS NOT NULL AND f.as_of < it.deadline"

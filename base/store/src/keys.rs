@@ -22,6 +22,7 @@ key!(AttemptKey);
 key!(AuditKey);
 key!(BackfillKey);
 key!(CommandKey);
+key!(IncidentKey);
 key!(ReleaseKey);
 key! {
     /// A run's persistent id, as opposed to its index in a plan.

@@ -1,11 +1,12 @@
 //! Whether each SLA was met. Stored apart from the instance, so a rerun cannot change it.
 
-use landfall_model::time::Moment;
+use landfall_model::time::{Millis, Moment};
 
 use crate::statement::insert;
-use crate::{Result, RunKey, Store, Term};
+use crate::{IncidentKey, Result, RunKey, Store, Term};
 
 record! {
+    #[derive(Default)]
     pub struct SlaOutcome {
         pub run: RunKey,
         pub task: String,
@@ -14,6 +15,27 @@ record! {
         pub scheduled_at: Moment,
         pub deadline: Moment,
         /// When the instance first succeeded. `None` while it is overdue.
+        pub landed_at: Option<Moment>,
+        /// The incident that caused a miss. This and the following fields are `None` if the SLA
+        /// was met.
+        pub incident: Option<IncidentKey>,
+        /// That incident's root, such as `workflow/task` or `pool:warehouse`.
+        pub cause: Option<String>,
+        pub cause_owner: Option<String>,
+        /// The start of the warning that stood until the deadline, if there was one.
+        pub warned_at: Option<Moment>,
+    }
+}
+
+record! {
+    /// The columns of `sla_outcomes`.
+    struct OutcomeRow {
+        pub run: RunKey,
+        pub task: String,
+        pub workflow: String,
+        pub owner: Option<String>,
+        pub scheduled_at: Moment,
+        pub deadline: Moment,
         pub landed_at: Option<Moment>,
     }
 }
@@ -45,21 +67,33 @@ const UNRECORDED: &str = "
       AND CASE WHEN i.state = 'success' THEN o.landed_at IS NULL
                ELSE o.run IS NULL AND i.deadline < $2 END";
 
+/// An instance that was rerun after it landed may be in a later incident too, so take the first.
+pub(crate) const WITH_CAUSES: &str = "(
+    SELECT o.*, h.incident, n.root AS cause, n.owner AS cause_owner, h.warned_at
+    FROM sla_outcomes o
+    LEFT JOIN held_up h
+        ON (o.landed_at IS NULL OR o.landed_at > o.deadline)
+       AND h.workflow = o.workflow AND h.task = o.task AND h.scheduled_at = o.scheduled_at
+       AND h.incident = (SELECT min(incident) FROM held_up
+                         WHERE workflow = o.workflow AND task = o.task
+                           AND scheduled_at = o.scheduled_at AND is_cause = 1)
+    LEFT JOIN incidents n ON n.id = h.incident) outcomes";
+
 impl SlaOutcome {
+    /// How long after its deadline it landed. Negative if it was early.
+    pub fn lateness(&self) -> Option<Millis> {
+        Some(self.landed_at? - self.deadline)
+    }
+
     pub fn is_met(&self) -> bool {
         self.landed_at.is_some_and(|landed| landed <= self.deadline)
     }
 }
 
 impl Store {
-    /// Records and returns the SLAs that landed or became overdue from `since` to `now`.
-    pub async fn record_sla_outcomes(
-        &self,
-        term: Term,
-        since: Moment,
-        now: Moment,
-    ) -> Result<Vec<SlaOutcome>> {
-        let outcomes: Vec<SlaOutcome> = sql!(UNRECORDED, since, now).all(&self.reader).await?;
+    /// Records the SLAs that landed or became overdue from `since` to `now`.
+    pub async fn record_sla_outcomes(&self, term: Term, since: Moment, now: Moment) -> Result<()> {
+        let outcomes: Vec<OutcomeRow> = sql!(UNRECORDED, since, now).all(&self.reader).await?;
         let conflict = "ON CONFLICT (run, task) DO UPDATE SET landed_at = excluded.landed_at
                         WHERE sla_outcomes.landed_at IS NULL";
         for outcomes in outcomes.chunks(512) {
@@ -67,7 +101,7 @@ impl Store {
             insert(&mut transaction, "sla_outcomes", outcomes, conflict).await?;
             self.commit_fenced(term, transaction).await?;
         }
-        Ok(outcomes)
+        Ok(())
     }
 
     /// Lists outcomes, latest deadline first, starting after `after`.
@@ -78,7 +112,7 @@ impl Store {
         limit: u32,
     ) -> Result<Vec<SlaOutcome>> {
         let met = "CASE WHEN landed_at <= deadline THEN 1 ELSE 0 END = ?";
-        let mut query = (sql!("FROM sla_outcomes WHERE TRUE").selecting::<SlaOutcome>())
+        let mut query = (sql!(format!("FROM {WITH_CAUSES} WHERE TRUE")).selecting::<SlaOutcome>())
             .and("workflow = ?", filter.workflow.as_ref())
             .and("task = ?", filter.task.as_ref())
             .and("owner = ?", filter.owner.as_ref())

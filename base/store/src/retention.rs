@@ -10,7 +10,7 @@ use crate::{LastKeys, ReleaseKey, Result, RunKey, Store, Term};
 /// Records that ended or were written before these times are deleted.
 #[derive(Clone, Copy, Debug)]
 pub struct Cutoffs {
-    /// Runs and their records, imported attempts, and unused releases.
+    /// Runs and their records, incidents, imported attempts, and unused releases.
     pub history: Moment,
     /// Logs, log matches, diagnoses and previews.
     pub logs: Moment,
@@ -52,6 +52,7 @@ impl Store {
                 "imported_at",
                 history,
             ),
+            ("repairs", "run, task", "made_at", history),
             ("peaks", "workflow, task", "noted_at", history),
             ("replies", "id", "written_at", transient),
             ("idempotency_keys", "id", "created_at", transient),
@@ -64,6 +65,11 @@ impl Store {
             );
             removed += sql!(text, cutoff, BATCH_SIZE).run(&mut *transaction).await?;
         }
+        // The newest incident stays, so that its id is never used again.
+        let text = "DELETE FROM incidents WHERE id IN (
+                        SELECT id FROM incidents
+                        WHERE closed_at < $1 AND id < (SELECT max(id) FROM incidents) LIMIT $2)";
+        removed += sql!(text, history, RUN_BATCH_SIZE).run(&mut *transaction).await?;
         if removed == 0 {
             remove_unused(&mut transaction, cutoffs).await?;
         }

@@ -46,7 +46,7 @@ pub use reply::{Affected, Effect, Published, Reply};
 pub use service::Service;
 pub use settings::{Mode, Settings, Slots, WorkerSettings};
 pub use snapshot::{RecordedRun, Snapshot};
-pub use suggested_commands::{backfill_skipped_command, missing_runs_command};
+pub use suggested_commands::{backfill_skipped_command, clear_command, missing_runs_command};
 pub use supervisor::{LoopHealth, LoopState, Supervisor};
 pub use upcoming_ticks::UpcomingTicks;
 pub use why::{InstanceName, Why};

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use jiff::civil::Date;
+use landfall_store::RunKey;
 
 /// Returns the command that runs only a workflow's skipped ticks.
 pub fn backfill_skipped_command(workflow: &str) -> String {
@@ -12,6 +13,11 @@ pub fn backfill_skipped_command(workflow: &str) -> String {
 /// Returns the command that runs only the missing ticks of a business date.
 pub fn missing_runs_command(workflow: &str, ds: Date) -> String {
     format!("landfall backfill {} --from {ds} --to {ds} --existing keep", quoted(workflow))
+}
+
+/// Returns the command that reruns one instance, and so unblocks what waits for it.
+pub fn clear_command(workflow: &str, task: &str, run: RunKey) -> String {
+    format!("landfall clear {} --run {run}", quoted(&format!("{workflow}/{task}")))
 }
 
 /// Shell-quotes a name. This fails only for NUL, which names cannot contain.

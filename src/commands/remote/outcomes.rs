@@ -2,6 +2,7 @@
 
 use clap::Args;
 use landfall_app::use_cases::outcomes::{OutcomeQuery, SlaOutcome};
+use landfall_model::time::Millis;
 
 use crate::client::Remote;
 use crate::client::output::{Limit, optional, optional_time, time};
@@ -30,7 +31,20 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let query = OutcomeQuery { workflow, task, owner, met, ..OutcomeQuery::default() };
     let page =
         remote.connect()?.list::<SlaOutcome>(&["sla-outcomes"], &query, Some(limit.limit))?;
-    remote.format.list(&page, ["Result", "Task", "Run", "Owner", "Deadline", "Landed"], |outcome| {
+    let header = [
+        "Result",
+        "Task",
+        "Run",
+        "Owner",
+        "Deadline",
+        "Landed",
+        "Late by",
+        "Cause",
+        "Cause's owner",
+        "Incident",
+    ];
+    remote.format.list(&page, header, |outcome| {
+        let late = outcome.lateness_seconds.filter(|&seconds| seconds > 0.0);
         [
             if outcome.met { "met" } else { "missed" }.to_owned(),
             format!("{}/{}", outcome.workflow, outcome.task),
@@ -38,6 +52,10 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
             optional(&outcome.owner),
             time(&outcome.deadline),
             optional_time(&outcome.landed_at),
+            optional(&late.map(Millis::from_seconds)),
+            optional(&outcome.cause),
+            optional(&outcome.cause_owner),
+            optional(&outcome.incident),
         ]
     })
 }

@@ -23,5 +23,6 @@ mod files;
 mod fixture;
 mod forecasts;
 mod history;
+mod incidents;
 mod leading;
 mod records;

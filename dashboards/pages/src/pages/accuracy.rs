@@ -58,7 +58,7 @@ fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
     let misses = outcomes.iter().filter(|outcome| !is_met(outcome));
     let was_at_risk = |outcome: &&ForecastedOutcome| {
         let spare = outcome.end_p50.map(|end| outcome.deadline - end);
-        rule.is_at_risk(outcome.on_time_probability, spare)
+        rule.is_at_risk(outcome.on_time_probability, spare) && !outcome.was_withdrawn
     };
     let predicted_misses = misses.clone().filter(was_at_risk).count();
     let covered = covered.map_or("?".to_owned(), percent);
@@ -66,7 +66,7 @@ fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
     let tiles = vec![
         Tile::new("Error of the landing time", error.map_or("?".to_owned(), seconds), "the median"),
         Tile::new("Landed within the range", covered, "80% is right"),
-        Tile::new("Misses predicted", detected, "at risk at their tick"),
+        Tile::new("Misses predicted", detected, "at risk from their tick on"),
     ];
     let bands = [
         ("Under 10%", 0.0..0.1),

@@ -1,13 +1,11 @@
 //! One SLA: its status, what it waits for, how its forecast changed, and its history.
 
-use landfall_alerting::label;
 use landfall_app::records::{OutcomeFilter, RunKey, SlaOutcome, StoredForecast};
 use landfall_app::use_cases::forecast::{latest_forecast, sla_statuses};
 use landfall_app::use_cases::history::{forecasts_of, landings_of, sla_outcomes};
-use landfall_app::use_cases::statistics::labels_of_misses;
 use landfall_app::{AppError, Result};
 use landfall_model::time::Moment;
-use landfall_rules::{RootCause, SlaStatus, Verdict};
+use landfall_rules::{SlaStatus, Verdict};
 use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, spans};
 
 use crate::links;
@@ -28,6 +26,7 @@ struct SlaInstance<'a> {
     tick: Moment,
     deadline: Moment,
     landed_at: Option<Moment>,
+    cause: Option<String>,
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
@@ -68,7 +67,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let what_if =
         is_open.then(|| simulations::what_if_form(format!("/previews/what-if/{about}"), subjects));
     Ok(page
-        .with(summary(&request, &sla, status).with(past_cause(&request, &sla).await?))
+        .with(summary(&request, &sla, status).with(past_cause(&sla).filter(|_| status.is_none())))
         .with(timeline)
         .with(explanation)
         .with(what_if)
@@ -94,6 +93,7 @@ impl<'a> SlaInstance<'a> {
         };
         let outcome = sla_outcomes(request, &filter, 1).await?.pop();
         let landed_at = outcome.as_ref().and_then(|outcome| outcome.landed_at);
+        let cause = outcome.as_ref().and_then(|outcome| outcome.cause.clone());
         let build = |owner, run, tick, deadline| Self {
             workflow,
             task,
@@ -102,6 +102,7 @@ impl<'a> SlaInstance<'a> {
             tick,
             deadline,
             landed_at,
+            cause: cause.clone(),
         };
         if let Some(SlaOutcome { owner, run, scheduled_at, deadline, .. }) = outcome {
             return Ok(build(owner, Some(run), scheduled_at, deadline));
@@ -160,20 +161,10 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
     section.with(Block::Tiles(tiles))
 }
 
-/// Returns the root cause of a late landing, from its alert.
-async fn past_cause(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Option<Block>> {
-    let SlaInstance { workflow, task, deadline, .. } = *sla;
-    let Some(landed_at) = sla.landed_at.filter(|&at| at > deadline) else { return Ok(None) };
-    let misses = labels_of_misses(request, deadline, landed_at).await?;
-    let root = misses.into_iter().find_map(|mut labels| {
-        let is_own = labels.get(label::WORKFLOW)? == workflow && labels.get(label::TASK)? == task;
-        labels.remove(label::ROOT_CAUSE).filter(|_| is_own)
-    });
-    Ok(root.map(|root| {
-        let cause = RootCause { root: root.clone(), run: None, text: root.clone(), remedy: None };
-        let link = Link::new(root, sla_card::root_link(&cause).href);
-        Block::notice(Tone::Bad, "Cause", spans!["It was held up by ", link, "."])
-    }))
+/// Returns the cause of a miss that is no longer forecast, from its incident.
+fn past_cause(sla: &SlaInstance<'_>) -> Option<Block> {
+    let root = sla.cause.clone()?;
+    Some(Block::notice(Tone::Bad, "Cause", format!("It was held up by {root}.")))
 }
 
 /// Returns the timeline and suggested what-if subjects, if the instance is in the forecast.

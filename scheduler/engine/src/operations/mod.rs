@@ -14,9 +14,10 @@ mod renames;
 mod rerun_plan;
 mod scope;
 
+use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_spec::{Action, FULL_REFRESH};
-use landfall_store::{Boost, Change, Instance, Origin, Run, RunKey, RunParams};
+use landfall_store::{Boost, Change, Instance, Origin, Repair, Run, RunKey, RunParams};
 
 pub use self::publish::release_digest;
 use crate::error::Result;
@@ -35,7 +36,7 @@ const MAX_OPEN_INSTANCES: usize = 500_000;
 impl SchedulerState {
     pub async fn apply(&mut self, actor: &Actor, command: Command, now: Moment) -> Result<Reply> {
         self.reject_if_observed(&command).await?;
-        match command {
+        let reply = match command {
             Command::Push { source, push } => self.observe(actor, &source, push, now).await,
             Command::Trigger(trigger) => self.trigger(actor, trigger, now).await,
             Command::Pause { workflow } => Ok(self.pause(actor, &workflow, true, now)?),
@@ -57,7 +58,31 @@ impl SchedulerState {
             Command::Test { files, trial: test_run } => {
                 self.test(actor, files, test_run, now).await
             }
-        }
+        }?;
+        self.record_repairs(actor, &reply, now);
+        Ok(reply)
+    }
+
+    /// Records who cleared or marked a failed or running instance, for its incident.
+    fn record_repairs(&mut self, actor: &Actor, reply: &Reply, now: Moment) {
+        use InstanceState::{Cancelled, Failed, Running};
+        let (Reply::Affected(all) | Reply::Backfill { id: Some(_), affected: all, .. }) = reply
+        else {
+            return;
+        };
+        let repaired = all.iter().filter(|instance| {
+            matches!(instance.effect, Effect::Rerun | Effect::Marked)
+                && matches!(instance.state, Failed | Cancelled | Running)
+        });
+        self.batch.changes.extend(repaired.map(|instance| {
+            Change::PutRepair(Repair {
+                run: instance.run,
+                task: instance.task.clone(),
+                made_at: now,
+                made_by: actor.name.clone(),
+                is_mark: instance.effect == Effect::Marked,
+            })
+        }));
     }
 
     /// Rejects a command on a workflow that another scheduler runs.

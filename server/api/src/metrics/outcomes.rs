@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use landfall_alerting::label;
 use landfall_app::access::policy::Viewer;
 use landfall_app::records::ForecastedOutcome;
 use landfall_app::use_cases::statistics;
@@ -65,12 +64,13 @@ async fn outcomes(metrics: &mut MetricSet, call: &Call<Viewer>) -> Result<()> {
             }
         }
     }
+    let help = "Misses in 30 days by the owner of their cause, and by their own.";
+    let charged = metrics.gauge("sla_misses_by_cause_owner", help, ["cause_owner", "owner"]);
     let mut causes = BTreeMap::<_, u32>::new();
-    for mut labels in statistics::labels_of_misses(call, now() - MONTH, now()).await? {
-        if let Some(cause) = labels.remove(label::ROOT_CAUSE) {
-            *causes.entry((cause, owner(&labels.remove(label::OWNER)).to_owned())).or_default() +=
-                1;
-        }
+    for counts in statistics::misses_by_cause(call, now() - MONTH).await? {
+        let own = owner(&counts.owner);
+        charged.add([owner(&counts.cause_owner), own], counts.misses as f64);
+        *causes.entry((counts.cause, own.to_owned())).or_default() += counts.misses as u32;
     }
     let mut causes = Vec::from_iter(causes);
     causes.sort_by_key(|&(_, count)| Reverse(count));

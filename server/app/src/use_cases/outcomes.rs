@@ -1,6 +1,6 @@
 //! SLA outcomes.
 
-use landfall_model::time::Moment;
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{OutcomeFilter, RunKey};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -23,6 +23,16 @@ pub struct SlaOutcome {
     /// When the task first succeeded. Null while it is overdue.
     pub landed_at: Option<String>,
     pub met: bool,
+    /// Seconds from the deadline to the landing: negative if it was early, null until it lands.
+    pub lateness_seconds: Option<f64>,
+    /// The incident that caused the miss. This and the following fields are null if it was met.
+    pub incident: Option<i64>,
+    /// The incident's root, such as `workflow/task` or `pool:warehouse`.
+    pub cause: Option<String>,
+    pub cause_owner: Option<String>,
+    /// The start of the warning that stood until the deadline, if there was one.
+    #[schema(format = DateTime)]
+    pub warned_at: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
@@ -62,6 +72,11 @@ pub async fn list_sla_outcomes(
     let view = call.view();
     Ok(page.map(|outcome| SlaOutcome {
         met: outcome.is_met(),
+        lateness_seconds: outcome.lateness().map(Millis::as_seconds),
+        incident: outcome.incident.map(|id| id.0),
+        cause: outcome.cause,
+        cause_owner: outcome.cause_owner,
+        warned_at: outcome.warned_at.map(|at| view.time(at)),
         run: outcome.run.0,
         workflow: outcome.workflow,
         task: outcome.task,

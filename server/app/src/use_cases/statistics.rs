@@ -6,7 +6,7 @@ use landfall_alerting::Labels;
 use landfall_engine::{EngineEvent, Health, LoopHealth, Status, WorkerStatus};
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
-use landfall_store::{DeliveryStatus, ForecastedOutcome, Landing, Origin, SlaCounts};
+use landfall_store::{CauseCounts, DeliveryStatus, ForecastedOutcome, Landing, Origin, SlaCounts};
 use tokio::sync::broadcast::error::RecvError;
 
 use crate::access::policy::Viewer;
@@ -41,13 +41,8 @@ pub async fn labels_of_firing(call: &Call<Viewer>) -> Result<Vec<Labels>> {
     Ok(call.store().firing_alert_labels().await?)
 }
 
-/// Returns the labels of the alerts for missed SLAs that began in this period.
-pub async fn labels_of_misses(
-    call: &Call<Viewer>,
-    from: Moment,
-    to: Moment,
-) -> Result<Vec<Labels>> {
-    Ok(call.store().sla_miss_labels(from, to).await?)
+pub async fn misses_by_cause(call: &Call<Viewer>, since: Moment) -> Result<Vec<CauseCounts>> {
+    Ok(call.store().misses_by_cause(since).await?)
 }
 
 /// Returns, by channel, how many messages have yet to be sent and when the oldest was made.

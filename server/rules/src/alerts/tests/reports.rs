@@ -28,6 +28,7 @@ fn outcome(owner: &str, task: &str, days_ago: i64, late: Option<i64>) -> SlaOutc
         scheduled_at: deadline,
         deadline,
         landed_at: late.map(|minutes| deadline + Millis::minutes(minutes)),
+        ..SlaOutcome::default()
     }
 }
 

@@ -447,6 +447,7 @@ impl Scenario {
                 run,
                 workflow,
                 tick,
+                origin: self.origin,
                 is_backfill: self.origin == Origin::Backfill,
                 task,
                 position,
