@@ -55,13 +55,37 @@ pub mod annotation {
     /// The cause as text. A downstream owner sees this instead of the upstream's own alert.
     pub const CAUSE: &str = "cause";
     pub const REMEDY: &str = "remedy";
+    /// The id of the alert's incident. People get one message for each stage of an incident, and
+    /// one when all their alerts in it have ended. Programs get every change.
+    pub const INCIDENT: &str = "incident";
+    /// The SLAs that the alert's problem holds up.
+    pub const HOLDS_UP: &str = "holds_up";
+    /// The latest time at which mending the problem still saves those SLAs.
+    pub const MEND_BY: &str = "mend_by";
+    /// The command that runs the task again.
+    pub const RERUN: &str = "rerun";
+    /// Who is dealing with a cause that belongs to another owner.
+    pub const HANDLED_BY: &str = "handled_by";
+    /// Who cleared or marked the cause. The cause's own alert then no longer escalates.
+    pub const MENDED_BY: &str = "mended_by";
+    pub const MENDED_AT: &str = "mended_at";
+    /// When the alert's task succeeded.
+    pub const LANDED: &str = "landed";
+    /// In a recovery, the SLAs that the problem held up and that have yet to land.
+    pub const STILL_TO_LAND: &str = "still_to_land";
+    /// The name of a [`Term`](crate::Term) that replaces the alert's title in its recovery.
+    pub const RESULT: &str = "result";
+    /// `off` if the recipient has nothing to do, and so needs no reminder.
+    pub const REMINDERS: &str = "reminders";
+    /// A change of this value starts a new alert, which nobody has acknowledged.
+    pub const OCCURRENCE: &str = "occurrence";
     /// A few lines of a task's log.
     pub const LOG: &str = "log";
     /// A web address, or a path on this service such as `/runs/42`.
     pub const LINK: &str = "link";
     /// The number of runs or tasks that the alert represents.
     pub const COUNT: &str = "count";
-    /// An integer, 0 by default. A new maximum resends the alert. No other annotation does.
+    /// An integer, 0 by default. A new maximum resends the alert.
     pub const LEVEL: &str = "level";
     /// The name of an alert that this one takes over from, with otherwise the same identity.
     /// `SlaMissed` replaces `SlaAtRisk`, so that the end of the risk is not sent as a recovery.

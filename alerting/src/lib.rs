@@ -25,11 +25,11 @@ pub use catalogue::{AlertKind, Language, Localize, Term, Text};
 pub use channels::{Channel, Failure, MessageSender};
 pub use config::{Config, Contact, QuietHours, ReportTimes, Rotation};
 pub use link::{BadLink, LinkKey};
-pub use message::{Content, Entry, Message, Notification, Reason, Undelivered};
+pub use message::{Content, Entry, Message, Notification, Readers, Reason, Undelivered};
 pub use outbox::{Delivery, DeliveryAttempt, DeliveryState, Job, Outbox};
 pub use rendering::{LinkPage, TemplateName, Templates};
 pub use report::{Addressee, Cell, DueReport, Report, ReportKind, Row, Section, Tone};
 pub use routing::{
-    BadMatcher, Escalation, GroupBy, Grouping, Matcher, Muting, NotifiedContact, Route, Router,
-    Silence, Target, Tracked, Via,
+    BadMatcher, Briefing, Escalation, GroupBy, Grouping, Matcher, Muting, NotifiedContact, Route,
+    Router, Silence, Stage, Target, Tracked, Via,
 };

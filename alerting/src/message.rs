@@ -53,7 +53,17 @@ pub struct Entry {
     pub ended_at: Option<Moment>,
     /// Why the alert is sent. `None` if it is only listed with the rest of its group.
     pub news: Option<Reason>,
+    /// Set if `news` is only for one kind of reader.
+    #[serde(default)]
+    pub only_for: Option<Readers>,
     pub acknowledged_by: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Readers {
+    People,
+    Programs,
 }
 
 /// The intended recipient of an undelivered message, and the error.
@@ -120,9 +130,23 @@ impl Notification {
             since: now,
             ended_at: None,
             news,
+            only_for: None,
             acknowledged_by: None,
         };
         Self { key, to, reason: Reason::New, group: Labels::new(), alerts: vec![entry] }
+    }
+
+    /// Returns the notification as these readers get it, or `None` if it has no news for them.
+    pub fn for_readers(&self, readers: Readers) -> Option<Self> {
+        let mut own = self.clone();
+        own.alerts.retain_mut(|entry| {
+            let is_hidden = entry.only_for.take().is_some_and(|only| only != readers)
+                || (readers == Readers::People && entry.news == Some(Reason::Replaced));
+            entry.news = entry.news.filter(|_| !is_hidden);
+            !is_hidden || entry.ended_at.is_none()
+        });
+        own.reason = own.alerts.iter().filter_map(|entry| entry.news).max()?;
+        Some(own)
     }
 
     /// Returns a copy with only the `wanted` alerts, or `None` if none of them has a reason.

@@ -87,7 +87,7 @@ pub enum Command {
 /// The commands under each heading of `--help`.
 const GROUPS: [(&str, &str); 7] = [
     ("Develop", "demo init validate plan test run schema completions"),
-    ("Forecast", "forecast explain what-if risks slas backtest"),
+    ("Forecast", "forecast explain what-if risks slas incidents backtest"),
     ("Inspect", "status workflows runs instances attempts why logs grep result"),
     ("Operate", "trigger pause resume kill mark clear backfill backfills boost alerts"),
     ("Release", "publish releases rollback"),

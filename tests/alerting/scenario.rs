@@ -100,6 +100,7 @@ impl Scenario {
         for notification in self.router.decide(config, &self.muting, now) {
             self.outbox.enqueue(config, Content::Alerts(notification), now);
         }
+        self.outbox.set_muting(self.muting.clone());
         // A round that starts nothing may still have queued a copy for the fallback.
         let mut idle_rounds = 0;
         while idle_rounds < 2 {

@@ -1,9 +1,9 @@
 //! Situations in which other systems have sent too much, or too little.
 
-use landfall_alerting::{Severity, label};
+use landfall_alerting::{Failure, Severity, annotation, label};
 
 use crate::scenario::Scenario;
-use crate::{alert, at_risk, failed};
+use crate::{alert, at_risk, failed, time};
 
 #[test]
 fn open_alerts_carry_on_through_a_publish() {
@@ -65,4 +65,31 @@ fn those_who_saw_an_alert_fire_hear_of_its_recovery_despite_a_silence() {
         .at("06:00")
         .firing([]);
     scenario.at("13:00").expect(["00:00:30 trade new: seen", "06:00:00 trade recovered: -seen"]);
+}
+
+#[test]
+fn a_silence_holds_a_message_that_waits_for_a_retry_and_lets_others_pass() {
+    let mut scenario = Scenario::new("owners: {trade: {CHAT}}");
+    scenario.broken.insert("trade", Failure::Transient("down".into()));
+    let [muted, other] = ["w/muted", "w/other"].map(|task| failed(task, "trade"));
+    scenario.firing([muted.clone()]).at("00:01").firing([muted, other]).at("00:02");
+    scenario.silence("task=muted", "01:00").broken.clear();
+    scenario.at("02:00").expect(["00:02:10 trade new: other", "01:00:00 trade new: muted"]);
+}
+
+#[test]
+fn people_hear_of_an_sla_that_joins_an_incident_in_time_to_act() {
+    let risk = |task, deadline| {
+        (at_risk(task, "trade").with_label(label::ROOT_CAUSE, "pool:db"))
+            .with(annotation::INCIDENT, 1)
+            .with_time(annotation::DEADLINE, time(deadline))
+    };
+    let (first, second) = (risk("w/a", "03:00"), risk("w/b", "04:00"));
+    let mut scenario = Scenario::new("owners: {trade: {CHAT}}");
+    scenario.firing([first.clone()]).at("01:00").firing([first, second.clone()]).at("02:00");
+    scenario.firing([second]).restart().at("03:30").firing([]).at("04:00").expect([
+        "00:00:30 trade new: a",
+        "02:45:00 trade new: b",
+        "03:30:00 trade recovered: -a -b",
+    ]);
 }

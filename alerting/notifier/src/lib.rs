@@ -14,7 +14,7 @@ use landfall_alerting::Config;
 use landfall_store::Store;
 use tokio::sync::watch;
 
-pub use self::records::{delivery, muting, tracked};
+pub use self::records::{delivery, muting, silence, tracked};
 
 /// The dependencies of the alerting loop.
 #[derive(Clone)]

@@ -124,7 +124,7 @@ pub async fn muting(store: &Store, now: Moment) -> Result<Muting> {
     })
 }
 
-fn silence(record: SilenceRecord) -> Result<Silence> {
+pub fn silence(record: SilenceRecord) -> Result<Silence> {
     let SilenceRecord { id, matchers, starts_at, ends_at, .. } = record;
     let matchers = matchers.iter().map(|text| text.parse().map_err(unreadable));
     Ok(Silence { id: id.0, matchers: matchers.collect::<Result<_>>()?, starts_at, ends_at })

@@ -3,17 +3,18 @@
 #[cfg(test)]
 mod faults;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use landfall_alerting::{
     Config, Content, DeliveryState, Failure, Job, LinkKey, MessageSender, Outbox, Request, Router,
+    annotation,
 };
 use landfall_model::time::Moment;
 use landfall_store::{
-    AlertChanges, DeliveryFilter, DeliveryStatus, Result, Store, StoreError, Term,
+    AlertChanges, DeliveryFilter, DeliveryStatus, IncidentKey, Result, Store, StoreError, Term,
 };
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{self, JoinError, JoinSet};
@@ -38,6 +39,8 @@ struct Session<'a> {
     sending: JoinSet<Result<(), Failure>>,
     jobs: HashMap<task::Id, Job>,
     new_reports: Vec<(String, Moment)>,
+    /// The incidents about which messages were queued since the last commit.
+    told: BTreeMap<IncidentKey, Moment>,
     /// Callers who are answered once the changes are stored.
     waiting: Vec<oneshot::Sender<()>>,
     decide_at: Instant,
@@ -90,6 +93,7 @@ impl<'a> Session<'a> {
             sending: JoinSet::new(),
             jobs: HashMap::new(),
             new_reports: Vec::new(),
+            told: BTreeMap::new(),
             waiting: Vec::new(),
             decide_at: Instant::now(),
             remind_at: Instant::now(),
@@ -133,7 +137,8 @@ impl<'a> Session<'a> {
 
     /// Routes alerts, commits the result, and returns the deliveries to try.
     async fn next_jobs(&mut self, config: &Config) -> Result<Vec<Job>> {
-        if !self.router.is_idle() && is_due(&mut self.decide_at, ROUTING_INTERVAL) {
+        let is_idle = self.router.is_idle() && self.outbox.is_idle();
+        if !is_idle && is_due(&mut self.decide_at, ROUTING_INTERVAL) {
             self.route(config).await?;
         }
         let mut jobs = self.outbox.start(config, now());
@@ -153,8 +158,13 @@ impl<'a> Session<'a> {
     async fn route(&mut self, config: &Config) -> Result<()> {
         let (muting, now) = (records::muting(self.store, now()).await?, now());
         for notification in self.router.decide(config, &muting, now) {
+            let firing = notification.alerts.iter().filter(|entry| entry.ended_at.is_none());
+            let incidents = firing
+                .filter_map(|entry| entry.alert.annotation(annotation::INCIDENT)?.parse().ok());
+            self.told.extend(incidents.map(|id| (IncidentKey(id), now)));
             self.outbox.enqueue(config, Content::Alerts(notification), now);
         }
+        self.outbox.set_muting(muting);
         Ok(())
     }
 
@@ -170,7 +180,7 @@ impl<'a> Session<'a> {
             deliveries: deliveries.into_iter().map(records::delivery_record).collect(),
             tries: tries.into_iter().map(records::try_record).collect(),
             reports: std::mem::take(&mut self.new_reports),
-            told: Default::default(),
+            told: std::mem::take(&mut self.told),
         };
         if will_send || changes != AlertChanges::default() {
             self.store.commit_alerts(self.term, changes).await?;

@@ -34,7 +34,6 @@ names! {
 
 messages! {
     // Causes and remedies.
-    held_up_by(root) = "It was held up by {root}. ", "此前被 {root} 延误。";
     likely_to_fail_because(name, percent, evidence) =
         "{name} is {percent}% likely to fail: {evidence}",
         "{name} 的失败概率为 {percent}%：{evidence}";
@@ -56,14 +55,31 @@ messages! {
         "{name} 预计将等待工作节点槽位 {wait}。";
     add_pool_slots(pool, name) = "Give {pool} more slots, or boost {name}.",
         "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。";
-    ended_late(name) = "{name} ended late.", "{name} 完成过晚。";
     running_long(name, length, usual) = "{name} has run for {length}, and usually takes {usual}.",
         "{name} 已运行 {length}，通常只需 {usual}。";
-    started_too_late(name) = "{name} is running, and began too late for the work that remained.",
-        "{name} 正在运行，但启动过晚，来不及完成后续工作。";
-    check_log(name) =
-        "Look at the log of {name}. If it is stuck, kill it and clear it; if not, warn downstream owners.",
-        "查看 {name} 的日志：若已卡住，请终止后重跑；否则请通知下游。";
+    still_running(name, length) = "{name} is still running, after {length}.",
+        "{name} 已运行 {length}，仍未完成。";
+    waits_for_arrival(name, length) = "{name} has waited {length} longer than usual for its data.",
+        "{name} 等待外部数据的时间已比平时长 {length}。";
+    ask_supplier(name) =
+        "Ask whoever supplies the data of {name} when it will arrive. Restarting the task does not help.",
+        "请向 {name} 的数据提供方确认到达时间。重启任务没有帮助。";
+    is_retried(name, length) = "{name} is being retried, which has cost {length} so far.",
+        "{name} 失败后正在重试，已耽误 {length}。";
+    little_time() =
+        "No single task is to blame: the work may not fit before the deadline.",
+        "没有哪个任务明显异常，但剩余工作可能无法在截止时间前完成。";
+    check_log(name) = "Look at the log of {name}. If it is stuck, kill it and clear it.",
+        "请查看 {name} 的日志；若已卡住，请终止后重跑。";
+    slow_each_other(limit) =
+        "The tasks in {limit} slow each other down, so more slots would not help. \
+         Boost what matters most, or run less at once.",
+        "{limit} 中的任务在争抢同一资源，增加槽位没有帮助。请提升关键任务的优先级（boost），或减少并发。";
+    shared_resource_full(limit) = "The tasks in {limit} share a resource that is full.",
+        "{limit} 中的任务共用的资源已满载。";
+    untried_remedy(action) =
+        "This might help: {action}. It is untried, since no past run had such a load.",
+        "可以尝试：{action}。历史上没有这样的负载，效果未经验证。";
     cancelled(name) = "{name} was cancelled.", "{name} 已被取消。";
     upstream_failed(name) = "An upstream of {name} has failed.", "{name} 的上游已失败。";
     timed_out(name) = "{name} has timed out.", "{name} 已超时。";
@@ -90,16 +106,48 @@ messages! {
     schedule_too_late(workflow, name) =
         "The schedule of {workflow} leaves too little time for {name} and what follows.",
         "{workflow} 的调度时间太晚，不足以完成 {name} 及后续任务。";
-    retried_in(name, wait) = "{name} has failed, and is retried in {wait}.",
-        "{name} 已失败，将在 {wait} 后重试。";
     not_started_because(name, why) = "{name} has not started: {why}.", "{name} 尚未启动：{why}。";
     fix_task(name) = "Fix {name} now", "立即修复 {name}";
     promote_task(name) = "Put {name} and its upstream first", "优先运行 {name} 及其上游";
     speed_up_task(name) = "Make {name} twice as fast", "将 {name} 提速一倍";
 
+    // What an incident records, and who is dealing with it.
+    did_fail(name) = "{name} failed.", "{name} 运行失败。";
+    did_fail_because(name, diagnosis) = "{name} failed: {diagnosis}", "{name} 运行失败：{diagnosis}";
+    did_time_out(name) = "{name} timed out.", "{name} 运行超时。";
+    ran_long(name, length) = "{name} ran {length} longer than usual.", "{name} 比平时多运行了 {length}。";
+    arrived_late(name, length) = "{name} waited {length} longer than usual for its data.",
+        "{name} 等待外部数据的时间比平时长 {length}。";
+    was_retried(name, length) = "{name} lost {length} to failed attempts.",
+        "{name} 因失败重试耽误了 {length}。";
+    pool_was_busy(pool) = "Tasks had to wait for the pool {pool}.", "任务在资源池 {pool} 排队等待。";
+    queue_was_busy(queue) = "Tasks had to wait for worker slots in the queue {queue}.",
+        "任务在队列 {queue} 等待工作节点槽位。";
+    had_little_time() = "No single task was to blame: the work left little time before the deadline.",
+        "没有哪个任务明显异常，但整体耗时逼近或超过了截止时间。";
+    was_paused(workflow) = "The workflow {workflow} was paused.", "工作流 {workflow} 曾被暂停。";
+    began_late(workflow) = "Runs of {workflow} began after their deadlines.",
+        "{workflow} 的运行开始时已过截止时间。";
+    owner_is_on_it(name, owner) = "{name} of {owner} is on it.", "{owner} 的 {name} 正在处理。";
+    owner_has_acknowledged(owner) = "{owner} has acknowledged it.", "{owner} 已确认，正在处理。";
+    owner_is_responsible(owner) = "It is for {owner} to mend. They have yet to acknowledge it.",
+        "由 {owner} 负责，对方尚未确认。";
+    owner_is_retrying(owner) = "It belongs to {owner}, and is retried automatically.",
+        "由 {owner} 负责，正在自动重试。";
+    owner_is_rerunning(name, owner) = "{name} has cleared it for {owner}, and it runs again.",
+        "{name} 已重跑 {owner} 的任务。";
+    owner_has_finished(owner) = "The task of {owner} has succeeded, and the rest is catching up.",
+        "{owner} 的任务已完成，后续任务正在追赶。";
+    at_once() = "At once: an SLA will probably be late even so.", "请立即修复；即便如此，仍可能有 SLA 延误。";
+
     // Failures.
+    fix_and_rerun() = "Fix it, then rerun it. The tasks that it blocks then run automatically.",
+        "请修复后重跑，被阻塞的任务会自动继续。";
+    rerun_in(source) = "Clear the task in {source}.", "请在 {source} 中重跑该任务。";
+    runs_again() = "It was cleared, and has not succeeded yet.", "已重跑，尚未完成。";
+    rerun_succeeded() = "It was rerun, and succeeded.", "重跑已成功。";
+    marked_as_done() = "It was marked as done, without running.", "已手动标记为完成，未实际运行。";
     no_longer_blocked() = "It is no longer blocked.", "已不再被阻塞。";
-    cleared_or_marked() = "It was cleared or marked.", "已重跑或已手动标记。";
     marked_without_running() = "It was marked as failed, and never ran.",
         "任务未运行，已被标记为失败。";
     attempt_lost(attempts, message) =
@@ -125,6 +173,9 @@ messages! {
     landed_in_time(spare) = "It landed with {spare} to spare.", "已按时完成，提前 {spare}。";
     task_skipped() = "The task was skipped.", "任务已跳过。";
     on_time_again() = "It is expected on time again.", "预计可按时完成。";
+    cannot_land_until_mended() =
+        "It cannot land unless someone acts. The forecast assumes the usual time to mend.",
+        "若无人处理，将无法完成。以下预测按通常的修复耗时估算。";
     cannot_land() = "It cannot land unless someone acts.", "若无人处理，将无法完成。";
 
     // The service.
@@ -177,6 +228,8 @@ messages! {
     run_ticks_with_command(command) = "To run them: {command}", "补跑命令：{command}";
     task_slow(length, usual) = "It has run for {length}, and usually takes {usual}.",
         "已运行 {length}，通常只需 {usual}。";
+    slow_task_ended() = "It has ended.", "任务已结束。";
+    slow_task_finished() = "It has succeeded.", "任务已成功完成。";
     should_have_started() = "It should have started by now for an SLA to be safe.",
         "为保障 SLA，该任务此时应已启动。";
     queue_backed_up(length, slots) =

@@ -1,5 +1,7 @@
 //! The labels, titles and notes around an alert's or report's content.
 
+use landfall_model::time::Millis;
+
 use super::Text;
 
 names! {
@@ -14,6 +16,21 @@ names! {
     FailureProbability = "Chance of failure", "失败概率";
     Cause = "Cause", "原因";
     Remedy = "Remedy", "建议";
+    CauseOwner = "Cause's owner", "根因负责人";
+    Incident = "Incident", "事件编号";
+    HoldsUp = "Holds up", "影响的 SLA";
+    MendBy = "Mend by", "最晚修复时间";
+    Rerun = "To rerun", "重跑命令";
+    HandledBy = "Who is on it", "处理情况";
+    MendedBy = "Mended by", "修复人";
+    MendedAt = "Mended at", "修复时间";
+    StillToLand = "Still to land", "尚未完成的 SLA";
+    LandedOnTime = "Landed on time", "已按时完成";
+    LandedLate = "Landed late", "已完成，但有延误";
+    ExpectedOnTime = "Expected on time", "预计按时完成";
+    Mended = "Mended", "已修复";
+    Finished = "Finished", "已完成";
+    Unblocked = "Unblocked", "已解除阻塞";
     Owner = "Owner", "负责人";
     Run = "Run", "运行";
     Host = "Host", "主机";
@@ -48,6 +65,9 @@ messages! {
     warning_prefix() = "[Warning] ", "【警告】";
     info_prefix() = "[Info] ", "【提示】";
     resolved_prefix() = "[Resolved] ", "【已恢复】";
+    still_open_prefix() = "[Still open] ", "【未恢复】";
+    list_separator() = ", ", "、";
+    list_more(count) = " and {count} more", "，另有 {count} 个";
     colon() = ": ", "：";
     title_more(count) = " (+{count} more)", "（另有 {count} 条）";
     digest_title(name) = "SLA forecast for {name}", "{name} 的 SLA 预测";
@@ -76,4 +96,14 @@ messages! {
     between(from, to) = "{from} to {to}", "{from} 至 {to}";
     aside(text, detail) = "{text} ({detail})", "{text}（{detail}）";
     date_format() = "%b %-d", "%-m月%-d日";
+}
+
+/// Writes a length of time, to the minute from ten minutes up.
+pub fn length(length: Millis) -> Text {
+    let unit = if length < Millis::minutes(10) { 1 } else { 60_000 };
+    let english = Millis((length.0 + unit / 2) / unit * unit).to_string();
+    let units = [("ms", "毫秒"), ("d", "天"), ("h", "小时"), ("m", "分钟"), ("s", "秒")];
+    let compact = english.replace(" 0", "").replace(' ', "");
+    let chinese = units.into_iter().fold(compact, |text, (unit, word)| text.replace(unit, word));
+    Text { english, chinese }
 }

@@ -3,7 +3,7 @@
 mod delivery;
 mod throttle;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use landfall_model::time::{Millis, Moment};
@@ -12,7 +12,9 @@ pub use self::delivery::{Delivery, DeliveryAttempt, DeliveryState};
 use self::throttle::Throttle;
 use crate::alert::short_hash;
 use crate::channels::Audience;
-use crate::{Addressee, Config, Content, Failure, Message, Notification, Reason, Undelivered};
+use crate::{
+    Addressee, Config, Content, Failure, Message, Muting, Notification, Readers, Undelivered,
+};
 
 /// Beyond this many pending messages on a channel for people, new alerts merge into the last.
 const MAX_BACKLOG: usize = 5;
@@ -34,6 +36,7 @@ pub struct Outbox {
     merged: BTreeSet<i64>,
     ended: Vec<Delivery>,
     tries: Vec<DeliveryAttempt>,
+    muting: Muting,
 }
 
 #[derive(Debug, Default)]
@@ -86,12 +89,18 @@ impl Outbox {
         self.enqueue_message(config, &key, &to, &content.into(), now);
     }
 
+    /// Sets the silences, which also hold the messages that are already queued.
+    pub fn set_muting(&mut self, muting: Muting) {
+        self.muting = muting;
+    }
+
     /// Returns the jobs to run now. Store the changes before running them.
     pub fn start(&mut self, config: &Config, now: Moment) -> Vec<Job> {
         self.deduplicate_merged();
         self.handle_failing_channels(config, now);
         let idle = self.queues.values().filter(|queue| !queue.is_sending);
-        let mut heads: Vec<i64> = idle.filter_map(|queue| queue.waiting.front().copied()).collect();
+        let mut heads: Vec<i64> =
+            idle.filter_map(|queue| Some(self.unsilenced(queue, now).next()?.number)).collect();
         heads.sort_unstable();
         self.deduplicate_merged();
         heads.into_iter().filter_map(|number| self.start_one(config, number, now)).collect()
@@ -197,6 +206,30 @@ impl Outbox {
         }
     }
 
+    /// Returns a queue's deliveries in order, except those whose news is all silenced. A later one
+    /// about the same alerts is held too, so that it does not overtake.
+    fn unsilenced<'a>(
+        &'a self,
+        queue: &'a Queue,
+        now: Moment,
+    ) -> impl Iterator<Item = &'a Delivery> {
+        let mut held = HashSet::new();
+        queue.waiting.iter().filter_map(|number| self.pending.get(number)).filter(move |delivery| {
+            let alerts = delivery.message.alerts();
+            let is_held = !alerts.is_empty()
+                && alerts.iter().filter(|entry| entry.news.is_some()).all(|entry| {
+                    entry.ended_at.is_none()
+                        && self.muting.silencing(&entry.alert, now).next().is_some()
+                });
+            let follows_held =
+                alerts.iter().any(|entry| entry.ended_at.is_some() && held.contains(&entry.id));
+            if is_held || follows_held {
+                held.extend(alerts.iter().map(|entry| &entry.id));
+            }
+            !(is_held || follows_held)
+        })
+    }
+
     fn deduplicate_merged(&mut self) {
         for number in std::mem::take(&mut self.merged) {
             self.pending.entry(number).and_modify(Delivery::drop_outdated);
@@ -225,9 +258,8 @@ impl Outbox {
     /// Falls back or gives up on old messages in each queue whose first message is failing.
     fn handle_failing_channels(&mut self, config: &Config, now: Moment) {
         let mut overdue = Vec::new();
-        for Queue { waiting, is_sending } in self.queues.values() {
-            let mut deliveries =
-                waiting.iter().filter_map(|number| self.pending.get(number)).peekable();
+        for queue @ Queue { is_sending, .. } in self.queues.values() {
+            let mut deliveries = self.unsilenced(queue, now).peekable();
             let Some(error) = deliveries.peek().and_then(|head| head.error.as_ref()) else {
                 continue;
             };
@@ -283,11 +315,12 @@ fn may_fall_back(config: &Config, delivery: &Delivery) -> bool {
 /// Splits content into messages for a channel: none, one, or one per alert.
 fn parts(content: &Content, audience: Audience, send_resolved: bool) -> Vec<Content> {
     let notification = match content {
-        Content::Alerts(notification) => notification.only(|entry| match entry.news {
-            Some(Reason::Replaced) => send_resolved && audience != Audience::People,
-            Some(Reason::Recovered) => send_resolved,
-            _ => true,
-        }),
+        Content::Alerts(notification) => {
+            let readers =
+                if audience == Audience::People { Readers::People } else { Readers::Programs };
+            let own = notification.for_readers(readers);
+            own.and_then(|own| own.only(|entry| send_resolved || entry.ended_at.is_none()))
+        }
         Content::Report(_) if audience == Audience::People => return vec![content.clone()],
         Content::Report(_) => None,
     };

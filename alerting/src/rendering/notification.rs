@@ -21,9 +21,36 @@ const MAX_SIMILAR_ITEMS: usize = 2;
 
 /// The facts shown first, in order. Others follow, and the cause comes last.
 const LEADING: [&str; 4] = [DEADLINE, EXPECTED, ON_TIME_PROBABILITY, FAILURE_PROBABILITY];
-const CLOSING: [&str; 2] = [CAUSE, REMEDY];
-const NOT_FACTS: [&str; 9] =
-    [SUMMARY, OUTCOME, LOG, LINK, COUNT, LEVEL, REPLACES, EXPECTED_EARLIEST, EXPECTED_LATEST];
+/// These describe the incident, so a message shows each value once.
+const CLOSING: [&str; 10] = [
+    CAUSE,
+    HOLDS_UP,
+    MEND_BY,
+    HANDLED_BY,
+    MENDED_BY,
+    MENDED_AT,
+    STILL_TO_LAND,
+    REMEDY,
+    RERUN,
+    INCIDENT,
+];
+/// The facts of a recovery with an outcome, and those that it adds if it is in an incident.
+const OF_RECOVERY: [&str; 4] = [DEADLINE, LANDED, EXPECTED, ON_TIME_PROBABILITY];
+const OF_RECOVERED_INCIDENT: [&str; 5] = [CAUSE, MENDED_BY, MENDED_AT, STILL_TO_LAND, INCIDENT];
+const NOT_FACTS: [&str; 12] = [
+    SUMMARY,
+    OUTCOME,
+    LOG,
+    LINK,
+    COUNT,
+    LEVEL,
+    REPLACES,
+    EXPECTED_EARLIEST,
+    EXPECTED_LATEST,
+    RESULT,
+    REMINDERS,
+    OCCURRENCE,
+];
 const NOT_SUBJECTS: [&str; 5] =
     [label::NAME, label::SEVERITY, label::OWNER, label::ROOT_CAUSE, label::RUN];
 
@@ -40,14 +67,33 @@ impl ReaderContext<'_> {
             .collect();
         entries
             .retain(|entry| repeated.is_empty() || !repeated.contains(&entry.alert.fingerprint()));
+        // An SLA's own alert says more than that its task is blocked.
+        let slas =
+            notification.alerts.iter().filter(|entry| entry.alert.annotation(DEADLINE).is_some());
+        let slas: HashSet<_> =
+            slas.map(|entry| (subject(&entry.alert), entry.ended_at.is_some())).collect();
+        entries.retain(|entry| {
+            entry.alert.name() != AlertKind::TaskBlocked.name()
+                || !slas.contains(&(subject(&entry.alert), entry.ended_at.is_some()))
+        });
         entries.sort_by_cached_key(|entry| rank(entry));
         let lines = self.with_counts(&entries);
-        let mut in_full = 0;
+        let is_recovery = entries.first().is_some_and(|entry| entry.ended_at.is_some());
+        let (mut in_full, mut shown) = (0, HashSet::new());
         let items = lines.iter().take(max_items).map(|&(entry, count)| {
-            let is_important = entry.news.is_some() && entry.alert.annotation(DEADLINE).is_some();
+            let is_important = entry.ended_at.is_some() == is_recovery
+                && entry.alert.annotation(DEADLINE).is_some();
             let is_full = in_full == 0 || is_important && in_full < MAX_FULL_ITEMS;
             in_full += usize::from(is_full);
-            self.item(entry, count, !is_full)
+            let mut item = self.item(entry, count, !is_full);
+            if is_recovery && entry.ended_at.is_none() {
+                item.title.insert_str(0, &self.localize(catalogue::still_open_prefix()));
+            }
+            item.facts.retain(|fact| {
+                !(is_full && CLOSING.contains(&&*fact.name))
+                    || shown.insert((fact.name.clone(), fact.value.clone()))
+            });
+            item
         });
         let mut items: Vec<Item> = items.collect();
         items.sort_by_key(|item| item.brief);
@@ -105,7 +151,8 @@ impl ReaderContext<'_> {
     }
 
     fn title(&self, alert: &Alert, count: usize) -> String {
-        let mut title = self.localize(AlertKind::text_of(alert.name()));
+        let result = alert.annotation(RESULT).map(Term::text_of);
+        let mut title = self.localize(result.unwrap_or_else(|| AlertKind::text_of(alert.name())));
         let subject = subject(alert);
         if !subject.is_empty() {
             title += &(self.localize(catalogue::colon()) + &subject);
@@ -132,14 +179,22 @@ impl ReaderContext<'_> {
         };
         match entry.ended_at {
             Some(ended_at) => {
-                item.title.insert_str(0, &self.localize(catalogue::resolved_prefix()));
+                if alert.annotation(RESULT).is_none() {
+                    item.title.insert_str(0, &self.localize(catalogue::resolved_prefix()));
+                }
                 item.tone = Tone::Good;
                 item.summary = self.text(alert, OUTCOME);
                 // Without an outcome, the annotations are stale, so show only the deadline.
-                let is_current = item.summary.is_some();
-                let shown = if is_current { &LEADING[..] } else { &LEADING[..1] };
-                item.facts = shown.iter().filter_map(|name| self.annotated(alert, name)).collect();
-                item.facts.push(self.fact(Term::Ended.name(), self.time(ended_at)));
+                let shown: [&[&str]; 2] = match (&item.summary, alert.annotation(INCIDENT)) {
+                    (None, _) => [&[DEADLINE], &[]],
+                    (Some(_), None) => [&OF_RECOVERY, &[]],
+                    (Some(_), Some(_)) => [&OF_RECOVERY, &OF_RECOVERED_INCIDENT],
+                };
+                let shown = shown.into_iter().flatten();
+                item.facts = shown.filter_map(|name| self.annotated(alert, name)).collect();
+                if alert.annotation(RESULT).is_none() {
+                    item.facts.push(self.fact(Term::Ended.name(), self.time(ended_at)));
+                }
             }
             None => {
                 item.facts = self.facts(alert);
@@ -151,6 +206,11 @@ impl ReaderContext<'_> {
                 );
                 item.log = alert.annotation(LOG).map(last_lines);
             }
+        }
+        let time = [LANDED, DEADLINE].into_iter().find_map(|name| self.annotated(alert, name));
+        if let (Some(Fact { label, value, .. }), true, 1) = (time, brief, count) {
+            let detail = label + &self.localize(catalogue::colon()) + &value;
+            item.title = self.localize(catalogue::aside(&item.title, &detail));
         }
         // A deadline already identifies the run.
         let run = alert.label(label::RUN).filter(|_| alert.annotation(DEADLINE).is_none());
@@ -221,7 +281,9 @@ fn rank(entry: &Entry) -> impl Ord + use<> {
             .label(label::ROOT_CAUSE)
             .is_some_and(|cause| cause == subject || alert.label(label::WORKFLOW).is_none());
     let severity = Reverse(alert.severity());
-    (freshness, !is_cause, severity, deadline.is_none(), deadline, entry.since, subject)
+    // A recovery leads with the miss, since that is the result that matters.
+    let is_miss = alert.name() == AlertKind::SlaMissed.name();
+    (freshness, !is_cause, !is_miss, severity, deadline.is_none(), deadline, entry.since, subject)
 }
 
 /// Returns `workflow/task`, or else the values of the alert's other labels.

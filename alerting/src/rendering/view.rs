@@ -123,12 +123,7 @@ impl ReaderContext<'_> {
             Cell::Range(from, to) => {
                 self.localize(catalogue::between(&self.time(from), &self.time(to)))
             }
-            Cell::Length(length) if self.language == Language::Chinese => {
-                let units = [("ms", "毫秒"), ("d", "天"), ("h", "小时"), ("m", "分"), ("s", "秒")];
-                let english = length.to_string().replace(' ', "");
-                units.into_iter().fold(english, |text, (unit, word)| text.replace(unit, word))
-            }
-            Cell::Length(length) => length.to_string(),
+            Cell::Length(length) => self.localize(catalogue::length(length)),
             Cell::Share(share) if !share.is_finite() => "–".to_owned(),
             // Never round to 0% or 100%.
             Cell::Share(share) if share > 0.99 && share < 1.0 => ">99%".to_owned(),

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use landfall_model::time::{Millis, Moment};
+use landfall_model::time::Moment;
 
+use super::incidents::limit_readers;
+use super::member::Member;
+use super::tracked::Briefing;
 use crate::alert::short_hash;
 use crate::{
-    Addressee, Config, Grouping, Muting, Notification, Reason, Route, Severity, Target, Tracked,
-    Via,
+    Addressee, Config, Entry, Muting, Notification, Reason, Route, Severity, Target, Tracked, Via,
+    annotation,
 };
 
 pub(super) struct Groups<'a> {
@@ -24,12 +27,8 @@ struct GroupKey<'a> {
     route: &'a str,
 }
 
-struct Member<'a> {
-    tracked: &'a Tracked,
-    grouping: &'a Grouping,
-    reason_to_send: Option<Reason>,
-    last_notified: Option<Moment>,
-}
+/// A notification, and for each of its entries what people learn from it, if they see it.
+pub(super) type Due = (Notification, Vec<Option<Briefing>>);
 
 impl<'a> Groups<'a> {
     pub fn new(config: &'a Config, muting: &'a Muting, now: Moment) -> Self {
@@ -71,7 +70,10 @@ impl<'a> Groups<'a> {
         tracked.notified_contact(target.to).is_some()
             || match target.via {
                 Via::Escalation(after) => {
+                    let has = |name| tracked.alert.annotation(name).is_some();
+                    let is_being_mended = has(annotation::MENDED_BY) && !has(annotation::DEADLINE);
                     !self.is_acknowledged(tracked)
+                        && !is_being_mended
                         && first_notified.is_some_and(|first| first + after <= self.now)
                 }
                 _ => target.on_call_for.is_none() || !self.is_acknowledged(tracked),
@@ -82,10 +84,14 @@ impl<'a> Groups<'a> {
         match (tracked.notified_contact(target.to), target.via) {
             (None, Via::Escalation(_)) => Some(Reason::Escalated),
             (None, _) => Some(Reason::New),
+            (Some(notified), _) if notified.has_recurred || notified.is_end_held => {
+                Some(Reason::New)
+            }
             (Some(notified), _) if notified.worsenings < tracked.worsenings => Some(Reason::Worse),
             (Some(notified), _) => {
                 let is_due = notified.last_at + target.route.grouping.repeat_interval <= self.now;
-                (is_due && !self.is_acknowledged(tracked)).then_some(Reason::Repeat)
+                let is_wanted = tracked.alert.annotation(annotation::REMINDERS) != Some("off");
+                (is_due && is_wanted && !self.is_acknowledged(tracked)).then_some(Reason::Repeat)
             }
         }
     }
@@ -106,50 +112,40 @@ impl<'a> Groups<'a> {
             || self.config.contacts.get(to).is_some_and(|contact| contact.is_quiet(self.now));
         if severity == Severity::Critical || !is_quiet() {
             let labels = route.grouping.group_by.of(&tracked.alert.labels);
-            let last_notified = tracked.notified_contact(to).map(|notified| notified.last_at);
-            let member =
-                Member { tracked, grouping: &route.grouping, reason_to_send, last_notified };
+            let (grouping, notified) = (&route.grouping, tracked.notified_contact(to));
+            let member = Member { tracked, grouping, reason_to_send, only_for: None, notified };
             let key = GroupKey { to, labels, route: &route.path };
             self.groups.entry(key).or_default().push(member);
         }
     }
 
-    pub fn due(self) -> Vec<Notification> {
+    pub fn due(self) -> Vec<Due> {
         let Self { muting, now, groups, .. } = self;
-        let notifications =
-            groups.into_iter().filter_map(|(GroupKey { to, labels, .. }, members)| {
-                let last_sent = members.iter().filter_map(|member| member.last_notified).max();
-                members.iter().any(|member| member.is_due(last_sent, now)).then_some(())?;
-                let reason = members.iter().filter_map(|member| member.reason_to_send).max()?;
-                let ids = members.iter().map(|member| member.tracked.id.as_str());
-                let key = short_hash(
-                    [&*format!("{to} {} {}", reason.as_str(), now.0)].into_iter().chain(ids),
-                );
-                let alerts = members.iter().map(|Member { tracked, reason_to_send, .. }| {
-                    tracked.entry(*reason_to_send, muting.acknowledged.get(&tracked.id).cloned())
-                });
-                let group = labels.into_iter().map(|(name, value)| (name.into(), value.into()));
-                let (group, alerts) = (group.collect(), alerts.collect());
-                Some(Notification { key, to: to.clone(), reason, group, alerts })
+        let due = groups.into_iter().filter_map(|(GroupKey { to, labels, .. }, mut members)| {
+            let briefings = limit_readers(&mut members, now);
+            let last_sent =
+                members.iter().filter_map(|member| Some(member.notified?.last_at)).max();
+            members.iter().any(|member| member.is_due(last_sent, now)).then_some(())?;
+            let reason = members.iter().filter_map(|member| member.reason_to_send).max()?;
+            let ids = members.iter().map(|member| member.tracked.id.as_str());
+            let key = short_hash(
+                [&*format!("{to} {} {}", reason.as_str(), now.0)].into_iter().chain(ids),
+            );
+            let is_seen = members.iter().any(Member::is_news_for_people);
+            let listed = members.iter().zip(briefings).filter(|(member, _)| {
+                member.reason_to_send.is_some() || member.tracked.ended_at.is_none()
             });
-        notifications.collect()
-    }
-}
-
-impl Member<'_> {
-    /// `last_sent` is the time of the group's last message.
-    fn is_due(&self, last_sent: Option<Moment>, now: Moment) -> bool {
-        let Grouping { group_wait, group_interval, .. } = *self.grouping;
-        let is_interval_over = last_sent.is_none_or(|sent| sent + group_interval <= now);
-        match self.reason_to_send {
-            None => false,
-            Some(Reason::Escalated) => true,
-            Some(Reason::New) => {
-                // After the clock has stepped back, the group interval could outlast the alert.
-                let extra_wait = if is_interval_over { Millis::ZERO } else { group_interval };
-                self.tracked.since + group_wait + extra_wait <= now
-            }
-            Some(_) => is_interval_over,
-        }
+            let entries = listed.map(|(member, briefing)| {
+                let Member { tracked, reason_to_send, only_for, .. } = *member;
+                let entry =
+                    tracked.entry(reason_to_send, muting.acknowledged.get(&tracked.id).cloned());
+                (Entry { only_for, ..entry }, is_seen.then_some(briefing))
+            });
+            let (alerts, briefings) = entries.unzip();
+            let group =
+                labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+            Some((Notification { key, to: to.clone(), reason, group, alerts }, briefings))
+        });
+        due.collect()
     }
 }

@@ -1,7 +1,9 @@
 //! Routing: alerts, routes, silences and the time go in, and notifications come out.
 
 mod groups;
+mod incidents;
 mod matcher;
+mod member;
 mod muting;
 mod route;
 mod targets;
@@ -16,7 +18,7 @@ pub use self::matcher::{BadMatcher, Matcher};
 pub use self::muting::{Muting, Silence};
 pub use self::route::{Escalation, GroupBy, Grouping, Route};
 pub use self::targets::{Target, Via};
-pub use self::tracked::{NotifiedContact, Tracked};
+pub use self::tracked::{Briefing, NotifiedContact, Stage, Tracked};
 use crate::alert::short_hash;
 use crate::{Addressee, Alert, Config, Firing, Labels, Notification, Reason, annotation};
 
@@ -62,10 +64,14 @@ impl Router {
                 firing.insert(alert.fingerprint(), alert);
             }
         }
+        let mut added = Vec::new();
         for (fingerprint, id) in &self.ids {
             let Some(tracked) = self.open.get_mut(id) else { continue };
             match firing.remove(fingerprint) {
                 Some(alert) if alert == tracked.alert && tracked.ended_at.is_none() => continue,
+                Some(alert) if has_recurred(&tracked.alert, &alert) => {
+                    added.push(tracked.recur(alert, now));
+                }
                 Some(alert) => tracked.update(alert),
                 None if tracked.ended_at.is_some() => continue,
                 None => {
@@ -78,31 +84,31 @@ impl Router {
             }
             self.changed.insert(id.clone());
         }
-        for (fingerprint, alert) in firing {
-            let tracked = Tracked::new(alert, now);
-            self.ids.insert(fingerprint, tracked.id.clone());
+        self.close_finished();
+        added.extend(firing.into_values().map(|alert| Tracked::new(alert, now)));
+        for tracked in added {
+            self.ids.insert(tracked.alert.fingerprint(), tracked.id.clone());
             self.changed.insert(tracked.id.clone());
             self.open.insert(tracked.id.clone(), tracked);
         }
-        self.close_finished();
     }
 
     /// Returns the due notifications, most severe first. Each is returned once.
     pub fn decide(&mut self, config: &Config, muting: &Muting, now: Moment) -> Vec<Notification> {
         let mut groups = Groups::new(config, muting, now);
         self.open.values().for_each(|tracked| groups.add(tracked));
-        let mut notifications = groups.due();
-        for notification in &notifications {
-            // People do not get such a notification, so it must not delay their next reminder.
-            let is_unseen = notification.reason == Reason::Replaced;
-            for entry in
-                notification.alerts.iter().filter(|entry| entry.news.is_some() || !is_unseen)
-            {
-                if let Some(tracked) = self.open.get_mut(&entry.id) {
-                    tracked.record_notified(&notification.to, now);
+        let mut notifications = Vec::new();
+        for (notification, briefings) in groups.due() {
+            for (entry, briefing) in notification.alerts.iter().zip(briefings) {
+                // A notification that people do not get must not delay their next reminder.
+                if (entry.news.is_some() || briefing.is_some())
+                    && let Some(tracked) = self.open.get_mut(&entry.id)
+                {
+                    tracked.record_notified(&notification.to, entry, briefing, now);
                     self.changed.insert(entry.id.clone());
                 }
             }
+            notifications.push(notification);
         }
         self.close_finished();
         notifications.sort_by_cached_key(|notification| {
@@ -149,6 +155,11 @@ impl Router {
             self.closed.push(tracked);
         }
     }
+}
+
+fn has_recurred(earlier: &Alert, later: &Alert) -> bool {
+    let [earlier, later] = [earlier, later].map(|alert| alert.annotation(annotation::OCCURRENCE));
+    earlier.zip(later).is_some_and(|(earlier, later)| earlier != later)
 }
 
 fn normalized(mut alert: Alert) -> Alert {

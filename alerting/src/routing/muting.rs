@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use landfall_model::time::Moment;
 
-use crate::{Alert, Matcher};
+use crate::{Alert, Matcher, annotation, label};
 
 #[derive(Clone, Debug, Default)]
 pub struct Muting {
@@ -24,8 +24,26 @@ pub struct Silence {
 impl Muting {
     pub fn silencing(&self, alert: &Alert, now: Moment) -> impl Iterator<Item = &Silence> {
         self.silences.iter().filter(move |silence| {
-            (silence.starts_at..silence.ends_at).contains(&now)
-                && silence.matchers.iter().all(|matcher| matcher.matches(&alert.labels))
+            (silence.starts_at..silence.ends_at).contains(&now) && silence.covers(alert)
         })
+    }
+}
+
+impl Silence {
+    /// A silence that names a task or a workflow also covers the incidents that it causes.
+    pub fn covers(&self, alert: &Alert) -> bool {
+        let matches = |labels| self.matchers.iter().all(|matcher| matcher.matches(labels));
+        let names_source = |matcher: &Matcher| {
+            matcher.required(label::WORKFLOW).or(matcher.required(label::TASK)).is_some()
+        };
+        let root = alert.label(label::ROOT_CAUSE).and_then(|root| root.split_once('/'));
+        let root = root.filter(|_| {
+            alert.annotation(annotation::INCIDENT).is_some()
+                && self.matchers.iter().any(names_source)
+        });
+        let as_root = root.map(|(workflow, task)| {
+            Alert { labels: alert.labels.clone(), ..Alert::default() }.about(workflow, task)
+        });
+        matches(&alert.labels) || as_root.as_ref().is_some_and(|root| matches(&root.labels))
     }
 }

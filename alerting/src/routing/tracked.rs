@@ -4,7 +4,7 @@ use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 
 use crate::alert::short_hash;
-use crate::{Addressee, Alert, Entry, Reason, Severity};
+use crate::{Addressee, Alert, Entry, Readers, Reason, Severity};
 
 /// The router's state for one alert. It refers to contacts, not routes, so that changing the routes
 /// neither repeats a message nor loses a recovery.
@@ -31,6 +31,31 @@ pub struct NotifiedContact {
     pub first_at: Moment,
     pub last_at: Moment,
     pub worsenings: u32,
+    /// The last message for people that listed the alert.
+    #[serde(default)]
+    pub briefing: Option<Briefing>,
+    /// Programs know that the alert has ended, and people wait for the rest of its incident.
+    #[serde(default)]
+    pub is_end_held: bool,
+    /// The contact knows only of an earlier occurrence.
+    #[serde(default)]
+    pub has_recurred: bool,
+}
+
+/// How much people have been told of an incident.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Briefing {
+    /// `None` if the alert was in no incident yet.
+    pub incident: Option<String>,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Warning,
+    Critical,
+    Missed,
 }
 
 impl Tracked {
@@ -66,18 +91,45 @@ impl Tracked {
         self.told.iter().find(|contact| contact.to == *to)
     }
 
-    pub(super) fn record_notified(&mut self, to: &Addressee, now: Moment) {
-        let first_at = self.notified_contact(to).map_or(now, |contact| contact.first_at);
-        self.told.retain(|contact| contact.to != *to);
-        if self.ended_at.is_none() {
-            let worsenings = self.worsenings;
-            self.told.push(NotifiedContact { to: to.clone(), first_at, last_at: now, worsenings });
+    /// Closes the record, and returns that of a new occurrence. The contacts are carried over, so
+    /// that they get a recovery even if the new occurrence is never sent.
+    pub(super) fn recur(&mut self, alert: Alert, now: Moment) -> Self {
+        self.ended_at = self.ended_at.or(Some(now.max(self.since)));
+        let told = std::mem::take(&mut self.told).into_iter().map(|contact| NotifiedContact {
+            first_at: now,
+            worsenings: 0,
+            has_recurred: true,
+            ..contact
+        });
+        Self { told: told.collect(), ..Self::new(alert, now.max(Moment(self.since.0 + 1))) }
+    }
+
+    /// `briefing` is `None` if people did not see the entry.
+    pub(super) fn record_notified(
+        &mut self,
+        to: &Addressee,
+        entry: &Entry,
+        briefing: Option<Briefing>,
+        now: Moment,
+    ) {
+        let earlier = self.told.extract_if(.., |contact| contact.to == *to).next();
+        let is_end_held = self.ended_at.is_some() && entry.only_for == Some(Readers::Programs);
+        if self.ended_at.is_none() || is_end_held {
+            self.told.push(NotifiedContact {
+                to: to.clone(),
+                first_at: earlier.as_ref().map_or(now, |contact| contact.first_at),
+                last_at: now,
+                worsenings: self.worsenings,
+                briefing: briefing.or(earlier.and_then(|contact| contact.briefing)),
+                is_end_held,
+                has_recurred: false,
+            });
         }
     }
 
     pub(super) fn entry(&self, news: Option<Reason>, acknowledged_by: Option<String>) -> Entry {
         let Self { id, alert, since, ended_at, .. } = self;
         let (id, alert, since, ended_at) = (id.clone(), alert.clone(), *since, *ended_at);
-        Entry { id, alert, since, ended_at, news, acknowledged_by }
+        Entry { id, alert, since, ended_at, news, only_for: None, acknowledged_by }
     }
 }

@@ -21,6 +21,10 @@ pub fn run(id: i64) -> Link {
     Link::new(format!("Run {id}"), path!("/runs/{}", id))
 }
 
+pub fn incident(id: i64) -> Link {
+    Link::new(format!("Incident {id}"), path!("/incidents/{}", id))
+}
+
 pub fn release(id: i64) -> Link {
     Link::new(format!("Release {id}"), path!("/releases/{}", id))
 }

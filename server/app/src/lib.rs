@@ -17,6 +17,7 @@ mod idempotency;
 mod log_search;
 mod paging;
 mod parse;
+mod post_mortem;
 pub mod records;
 mod sla_status_cache;
 pub mod use_cases;

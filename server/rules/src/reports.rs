@@ -164,13 +164,16 @@ fn result((title, outcomes): (String, Vec<&SlaOutcome>)) -> Row {
     };
     let mut row = Row::new(title, tone).with(Term::Result, word.into());
     row.link = Some(format!("/runs/{}", only.run));
-    match only.landed_at {
+    let row = match only.landed_at {
         Some(at) if only.is_met() => row.with(Term::Landed, Cell::Time(at)),
         Some(at) => row
             .with(Term::Landed, Cell::Time(at))
             .with(Term::LateBy, Cell::Length(at - only.deadline)),
         None => row.with(Term::Deadline, Cell::Time(only.deadline)),
-    }
+    };
+    let cause = [(Term::Cause, &only.cause), (Term::CauseOwner, &only.cause_owner)].into_iter();
+    let cause = cause.filter_map(|(name, text)| Some((name, Cell::Text(text.clone()?))));
+    cause.fold(row, |row, (name, cell)| row.with(name, cell))
 }
 
 fn tally(title: &str, outcomes: &[&SlaOutcome]) -> Row {

@@ -15,7 +15,8 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::alerts::{
-    EXPIRY_GRACE, Records, RuleEvaluator, RuleInput, SlaStatus, sla_statuses, upcoming_slas,
+    EXPIRY_GRACE, Incidents, Records, RuleEvaluator, RuleInput, SlaStatus, sla_statuses,
+    upcoming_slas,
 };
 use crate::service_health::ServiceHealth;
 use crate::{RulesError, heartbeat, logs, reports};
@@ -44,8 +45,8 @@ pub struct Watcher {
 struct WatchSession<'a> {
     watcher: &'a Watcher,
     term: Term,
-    /// `None` until the stored alerts have been read.
-    evaluator: Option<RuleEvaluator>,
+    /// `None` until the stored alerts and incidents have been read.
+    evaluator: Option<(RuleEvaluator, Incidents)>,
     last_sent: Option<(Vec<Alert>, Moment)>,
     since: Moment,
     records: Records,
@@ -175,16 +176,25 @@ impl WatchSession<'_> {
         rejection: Option<&str>,
     ) -> Result<(), RulesError> {
         let now = snapshot.at;
-        let mut evaluator = match self.evaluator.take() {
-            Some(evaluator) => evaluator,
-            None => self.restore_evaluator(snapshot).await?,
+        let store = self.watcher.engine.store();
+        let (mut evaluator, mut incidents) = match self.evaluator.take() {
+            Some(state) => state,
+            None => {
+                (self.restore_evaluator(snapshot).await?, read_incidents(store, snapshot).await?)
+            }
         };
         self.refresh_records(snapshot, changes).await?;
         let health = &ServiceHealth::collect(&self.watcher.engine).await?;
         let (records, watching_since) = (&self.records, self.since);
         let input =
             RuleInput { snapshot, live_forecast, records, health, rejection, watching_since };
-        let alerts = block_in_place(|| evaluator.decide(input));
+        let alerts = block_in_place(|| evaluator.decide(input, &mut incidents));
+        let (changed, held_up) = incidents.set.take_changes();
+        if !(changed.is_empty() && held_up.is_empty()) {
+            store.put_incidents(self.term, &changed, &held_up).await?;
+            // Only then do the records follow the instances of these incidents.
+            self.read = None;
+        }
         let has_changed = self.last_sent.as_ref().is_none_or(|(last_sent, at)| {
             !last_sent.iter().map(urgent_fields).eq(alerts.iter().map(urgent_fields))
                 || (now - *at >= TEXT_UPDATE_INTERVAL && *last_sent != alerts)
@@ -193,12 +203,12 @@ impl WatchSession<'_> {
             self.watcher.alerter.set_firing(alerts.clone()).await?;
             self.last_sent = Some((alerts, now));
         }
-        self.evaluator = Some(evaluator);
         if now - self.reported_at >= REPORT_POLL_INTERVAL {
-            send_reports(self.watcher.engine.store(), &self.watcher.alerter, input).await?;
+            send_reports(store, &self.watcher.alerter, input, &incidents).await?;
             // Keep polling until the first forecast, so that a waiting digest is sent promptly.
             self.reported_at = if live_forecast.is_some() { now } else { self.reported_at };
         }
+        self.evaluator = Some((evaluator, incidents));
         Ok(())
     }
 
@@ -219,7 +229,9 @@ impl WatchSession<'_> {
         changes: ChangeCounters,
     ) -> Result<(), RulesError> {
         let (store, now, records) = (self.watcher.engine.store(), snapshot.at, &self.records);
-        let has_failures = !(records.failed_instances.is_empty() && records.misses.is_empty());
+        let has_failures = !(records.failed_instances.is_empty()
+            && records.misses.is_empty()
+            && records.incidents.is_empty());
         let graph = std::mem::replace(&mut self.graph, Arc::downgrade(&snapshot.graph));
         let (plan, is_replanned) = (snapshot.graph.plan(), !graph.ptr_eq(&self.graph));
         let deadlines =
@@ -260,7 +272,14 @@ pub async fn sla_statuses_in(
         (&read_records(store, since, snapshot.at).await?, &ServiceHealth::default());
     let (live_forecast, rejection, watching_since) = (Some(live_forecast), None, snapshot.at);
     let input = RuleInput { snapshot, live_forecast, records, health, rejection, watching_since };
-    Ok(block_in_place(|| sla_statuses(input)))
+    let incidents = read_incidents(store, snapshot).await?;
+    Ok(block_in_place(|| sla_statuses(input, incidents)))
+}
+
+async fn read_incidents(store: &Store, snapshot: &Snapshot) -> Result<Incidents, StoreError> {
+    let since = snapshot.at - snapshot.project.settings.monitoring.keep_firing - EXPIRY_GRACE;
+    let (incidents, held_up) = store.recent_incidents(since).await?;
+    Ok(Incidents::restore(incidents, held_up, store.last_incident().await?))
 }
 
 async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Records, StoreError> {
@@ -279,6 +298,9 @@ async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Recor
             .map(|(workflow, task, at)| ((workflow, task), at))
             .collect(),
         misses: store.sla_misses(since, now).await?,
+        incidents: store.open_incidents().await?,
+        finished: store.finished_in_incidents().await?,
+        repairs: store.repairs_since(since).await?,
         losses: store.worker_losses(now - EVENT_FIRING_WINDOW).await?,
         log_matches: store.log_matches_since(now - EVENT_FIRING_WINDOW).await?,
     })
@@ -286,17 +308,22 @@ async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Recor
 
 /// Returns the fields whose changes must reach the router at once.
 fn urgent_fields(alert: &Alert) -> impl PartialEq {
-    let names = [annotation::LEVEL, annotation::OUTCOME, annotation::LOG, annotation::COUNT];
-    // A miss loses its cause when the task lands, and must not then be reported as running.
+    use annotation::{
+        COUNT, HANDLED_BY, HOLDS_UP, INCIDENT, LANDED, LEVEL, LOG, MENDED_BY, OCCURRENCE, OUTCOME,
+    };
+    let names =
+        [LEVEL, OUTCOME, LOG, COUNT, INCIDENT, OCCURRENCE, HOLDS_UP, HANDLED_BY, MENDED_BY, LANDED];
     let has_cause = alert.annotation(annotation::CAUSE).is_some();
     let has_remedy = alert.annotation(annotation::REMEDY).is_some();
-    (&alert.labels, names.map(|name| alert.annotation(name)), has_cause, has_remedy)
+    let has_mend_by = alert.annotation(annotation::MEND_BY).is_some();
+    (&alert.labels, names.map(|name| alert.annotation(name)), has_cause, has_remedy, has_mend_by)
 }
 
 async fn send_reports(
     store: &Store,
     alerter: &Alerter,
     input: RuleInput<'_>,
+    incidents: &Incidents,
 ) -> Result<(), RulesError> {
     let (due, now) = (alerter.due_reports().await?, input.snapshot.at);
     let Some(earliest) = due.iter().map(|report| report.at).min() else { return Ok(()) };
@@ -306,7 +333,7 @@ async fn send_reports(
     };
     let filter = OutcomeFilter { first_deadline: Some(since), ..OutcomeFilter::default() };
     let outcomes = store.sla_outcomes(&filter, None, u32::MAX).await?;
-    let upcoming_slas = block_in_place(|| upcoming_slas(input));
+    let upcoming_slas = block_in_place(|| upcoming_slas(input, incidents));
     let risks = input.live_forecast.map(|live| &*live.risks);
     for due in due {
         let sections = match due.kind {

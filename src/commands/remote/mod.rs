@@ -6,6 +6,7 @@ mod backfills;
 mod clear;
 mod diff;
 mod grep;
+mod incidents;
 mod instances;
 mod logs;
 mod outcomes;
@@ -47,6 +48,8 @@ pub enum Command {
     Result(logs::Rows),
     /// List the SLAs that were met or missed
     Slas(outcomes::Arguments),
+    /// List incidents, or print one for a post-mortem
+    Incidents(incidents::Arguments),
     /// Start a run now
     Trigger(runs::Trigger),
     /// Stop a workflow from starting new runs and tasks
@@ -99,6 +102,7 @@ impl Command {
             Self::Grep(arguments) => grep::run(arguments),
             Self::Result(arguments) => logs::result(arguments),
             Self::Slas(arguments) => outcomes::run(arguments),
+            Self::Incidents(arguments) => incidents::run(arguments),
             Self::Trigger(arguments) => runs::trigger(arguments),
             Self::Pause(arguments) => workflows::switch(arguments, "pause"),
             Self::Resume(arguments) => workflows::switch(arguments, "resume"),

@@ -15,9 +15,10 @@ use crate::page_request::PageRequest;
 use crate::text::{self, code, count, muted, prose, state, strong};
 use crate::{clock, links};
 
-fn page(request: &PageRequest, title: &str) -> Page {
+pub fn page(request: &PageRequest, title: &str) -> Page {
     let siblings = [
         ("Alerts", "/alerts"),
+        ("Incidents", "/incidents"),
         ("Silences", "/alerts/silences"),
         ("Deliveries", "/alerts/deliveries"),
     ];
@@ -42,7 +43,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
         .with(Section::new("alerts", "Newest first").with(table).with(pager)))
 }
 
-fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
+pub fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
     let label = |name| alert.labels.get(name).map(String::as_str);
     let annotation = |name| alert.annotations.get(name).filter(|text| !text.is_empty()).cloned();
     let (name, owner) =
@@ -59,6 +60,8 @@ fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
     };
     let chance = annotation(annotation::ON_TIME_PROBABILITY).and_then(|text| text.parse().ok());
     let chance = chance.map(|chance| format!("{} likely to be on time.", text::percent(chance)));
+    let incident =
+        annotation(annotation::INCIDENT).and_then(|id| id.parse().ok()).map(links::incident);
     let is_firing = alert.ended_at.is_none();
     let description = match annotation(annotation::OUTCOME) {
         Some(outcome) => outcome.into(),
@@ -67,7 +70,13 @@ fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
                 .map(|text| text.as_deref().map(prose)),
             " ",
         )
-        .below(annotation(annotation::REMEDY).filter(|_| is_firing).as_deref().map(prose)),
+        .below(
+            annotation(annotation::REMEDY)
+                .or(annotation(annotation::HANDLED_BY))
+                .filter(|_| is_firing)
+                .as_deref()
+                .map(prose),
+        ),
     };
     let badge =
         state(if is_firing { label(label::SEVERITY).unwrap_or("firing") } else { "resolved" });
@@ -77,19 +86,24 @@ fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
     let silenced =
         (!alert.silenced_by.is_empty()).then(|| Link::new("Silenced", "/alerts/silences"));
     let actions = (is_firing && request.can_operate(&owner)).then(|| {
+        let button = if alert.acknowledged.is_some() { "Comment" } else { "Acknowledge" };
         let acknowledge =
             Form::post(path!("/api/v1/alerts/{}/acknowledge", alert.id), "Acknowledge")
                 .explain("It stops the reminders and the escalation.")
                 .with(Field::text("comment", "Comment"))
-                .in_dialog("Acknowledge", format!("Acknowledge {name}"));
-        let names = [label::NAME, label::OWNER, label::WORKFLOW, label::TASK];
+                .in_dialog(button, format!("Acknowledge {name}"));
+        let names = match incident {
+            Some(_) => &[label::OWNER, label::ROOT_CAUSE][..],
+            None => &[label::NAME, label::OWNER, label::WORKFLOW, label::TASK],
+        };
         let matchers = names.iter().filter_map(|name| Some(format!("{name}={}\n", label(name)?)));
         let silence = silence("Silence", matchers.collect());
-        spans![alert.acknowledged.is_none().then_some(acknowledge), silence]
+        spans![acknowledge, silence]
     });
     let ended = alert.ended_at.as_ref().map(|end| spans!["to ", request.clock.format_text(end)]);
     [
-        strong(name).below(Line::joined([Line::from(subject), owner.into()], " · ")),
+        strong(name)
+            .below(Line::joined([Line::from(subject), owner.into(), incident.into()], " · ")),
         description,
         Line::from(badge).below(acknowledged).below(silenced),
         request.clock.format_text(&alert.started_at).below(ended),
@@ -116,7 +130,10 @@ pub async fn silences(request: PageRequest) -> Result<Page> {
         let end = Form::delete(path!("/api/v1/silences/{}", silence.id), "End it now");
         [
             Line::joined(silence.matchers.iter().map(code), " ").below(silence.comment),
-            state(&silence.state).into(),
+            Line::from(state(&silence.state)).below(
+                (silence.state != "ended")
+                    .then(|| format!("Matches {}", count(silence.matches, "firing alert"))),
+            ),
             request.clock.format_text(&silence.starts_at),
             request.clock.format_text(&silence.ends_at),
             silence.created_by.into(),

@@ -5,6 +5,7 @@ mod accuracy;
 mod alerts;
 mod capacity;
 mod editor;
+mod incidents;
 mod instance;
 mod releases;
 mod runs;
@@ -41,6 +42,8 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/alerts", page(alerts::list))
         .route("/alerts/silences", page(alerts::silences))
         .route("/alerts/deliveries", page(alerts::deliveries))
+        .route("/incidents", page(incidents::list))
+        .route("/incidents/{id}", page(incidents::show))
         .route("/capacity", page(capacity::show))
         .route("/accuracy", page(accuracy::show))
         .route("/access/tokens", page(access::tokens))

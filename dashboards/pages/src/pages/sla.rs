@@ -3,6 +3,7 @@
 use landfall_app::records::{OutcomeFilter, RunKey, SlaOutcome, StoredForecast};
 use landfall_app::use_cases::forecast::{latest_forecast, sla_statuses};
 use landfall_app::use_cases::history::{forecasts_of, landings_of, sla_outcomes};
+use landfall_app::use_cases::incidents::get_incident;
 use landfall_app::{AppError, Result};
 use landfall_model::time::Moment;
 use landfall_rules::{SlaStatus, Verdict};
@@ -26,7 +27,8 @@ struct SlaInstance<'a> {
     tick: Moment,
     deadline: Moment,
     landed_at: Option<Moment>,
-    cause: Option<String>,
+    /// The incident that caused a miss.
+    incident: Option<i64>,
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
@@ -67,7 +69,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let what_if =
         is_open.then(|| simulations::what_if_form(format!("/previews/what-if/{about}"), subjects));
     Ok(page
-        .with(summary(&request, &sla, status).with(past_cause(&sla).filter(|_| status.is_none())))
+        .with(
+            summary(&request, &sla, status)
+                .with(past_cause(&request, &sla).await?.filter(|_| status.is_none())),
+        )
         .with(timeline)
         .with(explanation)
         .with(what_if)
@@ -93,7 +98,7 @@ impl<'a> SlaInstance<'a> {
         };
         let outcome = sla_outcomes(request, &filter, 1).await?.pop();
         let landed_at = outcome.as_ref().and_then(|outcome| outcome.landed_at);
-        let cause = outcome.as_ref().and_then(|outcome| outcome.cause.clone());
+        let incident = outcome.as_ref().and_then(|outcome| Some(outcome.incident?.0));
         let build = |owner, run, tick, deadline| Self {
             workflow,
             task,
@@ -102,7 +107,7 @@ impl<'a> SlaInstance<'a> {
             tick,
             deadline,
             landed_at,
-            cause: cause.clone(),
+            incident,
         };
         if let Some(SlaOutcome { owner, run, scheduled_at, deadline, .. }) = outcome {
             return Ok(build(owner, Some(run), scheduled_at, deadline));
@@ -141,6 +146,9 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
             }
             Some(end) => {
                 let range = spans!["80%: ", clock.range(end, span)];
+                let range = range.and(
+                    (status.verdict == Verdict::Stuck).then_some(", if mended in the usual time"),
+                );
                 vec![
                     Tile::new("Expected to land", clock.within(end[1], span), range),
                     Tile::new("Margin", margin(end[1], deadline), "at the likeliest"),
@@ -150,10 +158,10 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
         });
         let importance = format!("importance {} of 5", status.importance);
         tiles.push(Tile::new("On time", sla_card::chance(status), importance));
-        section = section.with(status.cause.as_ref().map(|cause| {
-            let tone = sla_card::state(status).tone;
-            Block::notice(tone, "Cause", sla_card::advice(cause))
-        }));
+        let advice = sla_card::advice(request, status);
+        section = section.with(
+            advice.map(|advice| Block::notice(sla_card::state(status).tone, "Cause", advice)),
+        );
     } else if sla.landed_at.is_none() && deadline > clock.now {
         let next = spans!["See the current run: ", links::sla(sla.workflow, sla.task, None)];
         section = section.with(Block::notice(Tone::Idle, "This run is not watched now", next));
@@ -162,9 +170,12 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
 }
 
 /// Returns the cause of a miss that is no longer forecast, from its incident.
-fn past_cause(sla: &SlaInstance<'_>) -> Option<Block> {
-    let root = sla.cause.clone()?;
-    Some(Block::notice(Tone::Bad, "Cause", format!("It was held up by {root}.")))
+async fn past_cause(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Option<Block>> {
+    let Some(id) = sla.incident else { return Ok(None) };
+    let incident = get_incident(request, id).await?.incident;
+    let owner = incident.owner.map(|owner| format!(" Its owner is {owner}."));
+    let detail = spans![prose(&incident.cause), owner, " See ", links::incident(id), "."];
+    Ok(Some(Block::notice(Tone::Bad, "Cause", detail)))
 }
 
 /// Returns the timeline and suggested what-if subjects, if the instance is in the forecast.

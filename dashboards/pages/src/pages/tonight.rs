@@ -204,7 +204,8 @@ async fn landed(request: &PageRequest) -> Result<Option<Section>> {
     all.sort_by_key(|outcome| (outcome.is_met(), Reverse(outcome.landed_at)));
     let rows = all.into_iter().take(MAX_LANDED).map(|outcome| {
         let times = (outcome.scheduled_at, outcome.deadline, outcome.landed_at);
-        outcome_row(request, (&outcome.workflow, &outcome.task), outcome.owner, times)
+        let cause = (outcome.incident.map(|id| id.0), outcome.cause, outcome.cause_owner);
+        outcome_row(request, (&outcome.workflow, &outcome.task), outcome.owner, times, cause)
     });
     let more =
         Link::new("All outcomes", path!("/slas?owner={}", request.query("owner").unwrap_or("")));
@@ -212,14 +213,17 @@ async fn landed(request: &PageRequest) -> Result<Option<Section>> {
         .map(|table| Section::new("landed", "Landed").note(more).with(table)))
 }
 
-const OUTCOME_COLUMNS: [&str; 6] = ["SLA", "Outcome", "Landed", "Deadline", "Margin", "Owner"];
+const OUTCOME_COLUMNS: [&str; 7] =
+    ["SLA", "Outcome", "Landed", "Deadline", "Margin", "Owner", "Cause"];
 
 fn outcome_row(
     request: &PageRequest,
     (workflow, task): (&str, &str),
     owner: Option<String>,
     (tick, deadline, landed_at): (Moment, Moment, Option<Moment>),
-) -> [Line; 6] {
+    (incident, cause, cause_owner): (Option<i64>, Option<String>, Option<String>),
+) -> [Line; 7] {
+    let cause = incident.zip(cause).map(|(id, root)| Link::new(root, links::incident(id).href));
     [
         links::sla(workflow, task, Some(tick)).into(),
         text::outcome(landed_at, deadline).into(),
@@ -227,6 +231,7 @@ fn outcome_row(
         request.clock.within(deadline, deadline - tick).into(),
         landed_at.map(|at| margin(at, deadline)).into(),
         owner.into(),
+        Line::from(cause).below(cause_owner),
     ]
 }
 
@@ -237,7 +242,8 @@ pub async fn outcomes(request: PageRequest) -> Result<Page> {
         let (tick, deadline) =
             (clock::parse(&outcome.scheduled_at)?, clock::parse(&outcome.deadline)?);
         let times = (tick, deadline, outcome.landed_at.as_deref().and_then(clock::parse));
-        Some(outcome_row(&request, (&outcome.workflow, &outcome.task), outcome.owner, times))
+        let cause = (outcome.incident, outcome.cause, outcome.cause_owner);
+        Some(outcome_row(&request, (&outcome.workflow, &outcome.task), outcome.owner, times, cause))
     });
     let kinds = [("", "Any"), ("true", "Met"), ("false", "Missed")];
     let met = request.filled(Field::choice("met", "Outcome", kinds));

@@ -26,7 +26,7 @@ pub fn state(status: &SlaStatus) -> Badge {
 pub fn root_link(cause: &RootCause) -> Link {
     match (cause.task(), cause.root.split_once(':')) {
         (Some((workflow, task)), _) => links::task(workflow, task, cause.run.map(|run| run.0)),
-        (_, Some(("workflow", name))) => links::workflow(name),
+        (_, Some(("workflow" | "resumed", name))) => links::workflow(name),
         (_, Some((kind, _))) if !matches!(kind, "pool" | "queue") => {
             Link::new("the likely failures", "/#risks-section")
         }
@@ -35,12 +35,24 @@ pub fn root_link(cause: &RootCause) -> Link {
 }
 
 pub fn cause(cause: &RootCause) -> Line {
-    spans![prose(&cause.text), " See ", root_link(cause), "."]
+    let incident = cause.incident.map(|id| spans![" and ", links::incident(id.0)]);
+    spans![prose(&cause.text), " See ", root_link(cause), incident, "."]
 }
 
-/// Renders the cause with its remedy.
-pub fn advice(root_cause: &RootCause) -> Line {
-    cause(root_cause).below(root_cause.remedy.as_deref().map(prose))
+/// Renders an SLA's cause with who is on it, by when it must be mended, and its remedy.
+pub fn advice(request: &PageRequest, status: &SlaStatus) -> Option<Line> {
+    let root_cause = status.cause.as_ref()?;
+    let mend_by = status.mend_by.map(|at| match at > request.clock.now {
+        true => spans![
+            strong("Mend it by "),
+            request.clock.within(at, status.deadline - status.scheduled_at),
+            "."
+        ],
+        false => strong("Even if it is mended now, this SLA will probably be late."),
+    });
+    let handling = root_cause.handling.clone().into();
+    let remedy = root_cause.remedy.as_deref().map(prose).into();
+    Some(cause(root_cause).below(Line::joined([Line::from(mend_by), handling, remedy], " ")))
 }
 
 pub fn chance(status: &SlaStatus) -> String {
@@ -58,7 +70,12 @@ pub fn card(request: &PageRequest, status: &SlaStatus) -> SlaCard {
             let margin = if end[1] > *deadline { strong(margin) } else { margin.into() };
             let range = end.map(|moment| clock.time_of_day(moment, span));
             let range = muted(format!(" ({} to {})", range[0], range[2]));
-            spans!["Lands ", clock.within(end[1], span), range, ", ", margin]
+            let verb = if status.verdict == Verdict::Stuck {
+                "If mended in the usual time, lands "
+            } else {
+                "Lands "
+            };
+            spans![verb, clock.within(end[1], span), range, ", ", margin]
         }
         None if status.verdict == Verdict::Guess => muted("Its landing time would be a guess"),
         None => strong("Will not land as things are"),
@@ -85,6 +102,6 @@ pub fn card(request: &PageRequest, status: &SlaStatus) -> SlaCard {
         deadline: spans![muted("Due "), clock.within(*deadline, span)],
         chance: chance(status),
         track: Track::new("Its landing against its deadline".to_owned(), &axis, marks),
-        cause: status.cause.as_ref().map(advice).into(),
+        cause: advice(request, status).into(),
     }
 }

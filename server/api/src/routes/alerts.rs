@@ -1,10 +1,11 @@
-//! Routes for alerts, silences, deliveries and the links in messages.
+//! Routes for alerts, incidents, silences, deliveries and the links in messages.
 
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse};
 use landfall_app::use_cases::alert_links::{self, LinkReply};
 use landfall_app::use_cases::alerts::{self, Acknowledge, Alert, AlertQuery};
 use landfall_app::use_cases::deliveries::{self, Delivery, DeliveryQuery};
+use landfall_app::use_cases::incidents::{self, Incident, IncidentDetail, IncidentQuery};
 use landfall_app::use_cases::silences::{self, NewSilence, Silence, SilenceQuery};
 use landfall_app::{Page, Paging};
 
@@ -41,9 +42,17 @@ routes! {
 
         /// Acknowledge an alert
         ///
-        /// This stops its reminders and escalation. Only the first acknowledgement is recorded.
+        /// This stops its reminders and escalation. A later acknowledgement adds only its comment.
         post "/api/v1/alerts/{id}/acknowledge" => alerts::acknowledge_alert, path("id" = String),
             body(Acknowledge) -> OK "The alert": Alert;
+
+        /// List incidents
+        get "/api/v1/incidents" => incidents::list_incidents, query(IncidentQuery), page(Paging)
+            -> OK "Newest first": Page<Incident>;
+
+        /// Get an incident, with all that it held up and a text for a post-mortem
+        get "/api/v1/incidents/{id}" => incidents::get_incident, path("id" = i64)
+            -> OK "The incident": IncidentDetail;
 
         /// List messages that were sent, are waiting, or have failed
         get "/api/v1/deliveries" => deliveries::list_deliveries, query(DeliveryQuery), page(Paging)

@@ -40,6 +40,7 @@ pub struct Acknowledgement {
     pub by: String,
     #[schema(format = DateTime)]
     pub at: String,
+    /// Later acknowledgements add a `name: comment` line each.
     pub comment: String,
 }
 

@@ -14,6 +14,7 @@ mod folder;
 pub mod forecast;
 pub mod history;
 pub mod hooks;
+pub mod incidents;
 pub mod instances;
 pub mod logs;
 pub mod node;

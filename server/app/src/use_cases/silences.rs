@@ -1,6 +1,6 @@
 //! Silences, which any node can create and end.
 
-use landfall_alerting::{Labels, Matcher, label};
+use landfall_alerting::{Alert, Labels, Matcher, label};
 use landfall_engine::now;
 use landfall_model::time::{Millis, Moment};
 use landfall_store::{SilenceKey, SilenceRecord};
@@ -12,7 +12,7 @@ use crate::access::policy::{Operator, Viewer, Writes};
 use crate::access::{Caller, Role};
 use crate::context::ReplyFormatter;
 use crate::parse::{duration, optional_moment};
-use crate::{AppError, Call, Page, Paging, Result};
+use crate::{AppError, Call, Context, Page, Paging, Result};
 
 const MAX_MATCHERS: usize = 20;
 /// The limit on silences that have not ended. The leader checks each against every alert.
@@ -31,6 +31,8 @@ pub struct Silence {
     pub ends_at: String,
     pub created_by: String,
     pub comment: String,
+    /// How many of the alerts that are firing now it covers, or would cover if it were active.
+    pub matches: usize,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -55,7 +57,9 @@ pub struct SilenceQuery {
 }
 
 impl Silence {
-    fn of(silence: SilenceRecord, view: &ReplyFormatter) -> Self {
+    fn of(silence: SilenceRecord, firing: &[Alert], view: &ReplyFormatter) -> Self {
+        let matches = landfall_notifier::silence(silence.clone())
+            .map_or(0, |silence| firing.iter().filter(|alert| silence.covers(alert)).count());
         let state = match now() {
             now if silence.ends_at <= now => "ended",
             now if silence.starts_at <= now => "active",
@@ -69,6 +73,7 @@ impl Silence {
             ends_at: view.time(silence.ends_at),
             created_by: silence.made_by,
             comment: view.text(&silence.comment),
+            matches,
         }
     }
 }
@@ -81,7 +86,10 @@ pub async fn list_silences(
     let (after, view) = (if all == Some(true) { Moment(i64::MIN) } else { now() }, call.view());
     let before = paging.after()?.map(SilenceKey);
     let silences = call.store().silences(after, before, paging.fetch_limit()).await?;
-    Ok(paging.page(silences, |silence| silence.id).map(|silence| Silence::of(silence, &view)))
+    let firing = firing(call).await?;
+    Ok(paging
+        .page(silences, |silence| silence.id)
+        .map(|silence| Silence::of(silence, &firing, &view)))
 }
 
 pub async fn create_silence(call: &Call<Operator, Writes>, new: NewSilence) -> Result<Silence> {
@@ -112,7 +120,7 @@ pub async fn create_silence(call: &Call<Operator, Writes>, new: NewSilence) -> R
     };
     let silence = call.store().add_silence(silence).await?;
     call.audit_detail(format!("silence {}", silence.id));
-    Ok(Silence::of(silence, &call.view()))
+    Ok(Silence::of(silence, &firing(call).await?, &call.view()))
 }
 
 pub async fn end_silence(call: &Call<Operator, Writes>, id: i64) -> Result<Silence> {
@@ -121,7 +129,15 @@ pub async fn end_silence(call: &Call<Operator, Writes>, id: i64) -> Result<Silen
     permitted(&call.caller, &silence.matchers)?;
     call.store().end_silence(silence.id, now).await?;
     silence.ends_at = silence.ends_at.min(now);
-    Ok(Silence::of(silence, &call.view()))
+    Ok(Silence::of(silence, &firing(call).await?, &call.view()))
+}
+
+async fn firing(call: &Context) -> Result<Vec<Alert>> {
+    let open = call.store().open_alerts().await?.into_iter();
+    let firing = open.filter(|record| record.ended_at.is_none());
+    Ok(firing
+        .map(|record| Alert { labels: record.labels, annotations: record.annotations })
+        .collect())
 }
 
 /// Returns the matchers, if they are valid and match only alerts that the caller may silence.

@@ -1,49 +1,83 @@
-//! Why an instance is late or will not run. All alerts get their cause here, so that alerts with
-//! the same cause share a `root_cause` label.
+//! Why an instance is late or will not run, as far as the present state shows. An incident
+//! remembers the cause after that state has passed.
 
-use landfall_alerting::{Alert, Text, annotation, catalogue, label};
+use landfall_alerting::catalogue::{self, length};
+use landfall_alerting::{Alert, Text, annotation, label};
 use landfall_engine::Why;
 use landfall_model::state::{AttemptStatus, InstanceState};
-use landfall_model::time::Moment;
+use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::Limit;
-use landfall_predictor::what_if::Change;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::plan::{InstanceId, Obstacle, QueueId};
-use landfall_store::FailedInstance;
+use landfall_store::{FailedInstance, Incident, IncidentKind, RunKey};
 
 use super::contention;
 use super::context::RuleContext;
 
-/// A remedy gets a warning if it adds this many importance-weighted misses elsewhere.
-const HARM_THRESHOLD: f64 = 0.25;
+/// A delay matters to an SLA from this fraction of the time between its tick and its deadline.
+const MATERIAL_FRACTION: i64 = 20;
 
+#[derive(Clone)]
 pub struct Cause {
+    pub kind: IncidentKind,
     /// `workflow/task`, `workflow:NAME`, `pool:NAME` or `queue:NAME`.
     pub root: String,
+    /// The tick and the run of a root task.
+    pub tick: Option<Moment>,
+    pub run: Option<RunKey>,
+    pub owner: Option<String>,
+    /// `None` if it is only known to have begun by now.
+    pub began_at: Option<Moment>,
+    /// The time that the root has lost.
+    pub delay: Millis,
     pub text: Text,
+    /// The same in words that stay true afterwards.
+    pub past_text: Text,
     pub remedy: Option<Text>,
-    /// The root task is running normally, but started too late.
-    is_only_late: bool,
 }
 
 impl Cause {
-    fn new(root: impl Into<String>, text: Text) -> Self {
-        Self { root: root.into(), text, remedy: None, is_only_late: false }
+    pub fn new(kind: IncidentKind, root: impl Into<String>, text: Text) -> Self {
+        let (tick, run, owner, began_at, delay, remedy) = Default::default();
+        let (root, past_text) = (root.into(), text.clone());
+        Self { kind, root, tick, run, owner, began_at, delay, text, past_text, remedy }
     }
 
-    fn with_remedy(self, remedy: Text) -> Self {
+    /// A cause whose root is this instance.
+    pub fn at(
+        context: &RuleContext<'_>,
+        kind: IncidentKind,
+        instance: InstanceId,
+        text: Text,
+    ) -> Self {
+        Self {
+            tick: Some(context.tick(instance)),
+            run: context.run_key(instance),
+            owner: context.owner(instance),
+            ..Self::new(kind, name(context, instance), text)
+        }
+    }
+
+    /// The cause as an incident has recorded it.
+    pub fn of_incident(incident: &Incident) -> Self {
+        let text = Text { english: incident.cause.clone(), chinese: incident.cause_zh.clone() };
+        Self {
+            tick: incident.scheduled_at,
+            run: incident.run,
+            owner: incident.owner.clone(),
+            began_at: Some(incident.began_at),
+            delay: incident.delay,
+            ..Self::new(incident.kind, &incident.root, text)
+        }
+    }
+
+    pub fn with_remedy(self, remedy: Text) -> Self {
         Self { remedy: Some(remedy), ..self }
     }
 
-    /// Keeps an earlier alert's root cause, if that has ended and only its delay remains.
-    pub fn keep_earlier_root(mut self, earlier: Option<&Alert>) -> Self {
-        let root = earlier.and_then(|alert| alert.label(label::ROOT_CAUSE));
-        if let Some(root) = root.filter(|&root| self.is_only_late && root != self.root) {
-            self.text = catalogue::held_up_by(&root).and(self.text);
-            self.root = root.to_owned();
-        }
-        self
+    pub fn afterwards(self, past_text: Text) -> Self {
+        Self { past_text, ..self }
     }
 
     pub fn annotate(self, alert: Alert) -> Alert {
@@ -53,18 +87,32 @@ impl Cause {
     }
 }
 
-/// Why an instance may not land, or has not landed, by its deadline.
+/// Returns whether nothing behind such a cause can run until someone acts.
+pub fn is_blocking(kind: IncidentKind) -> bool {
+    use IncidentKind::*;
+    matches!(kind, Failed | Cancelled | Paused | Stuck)
+}
+
+/// Returns whether such a cause is something that happened, as opposed to a general condition.
+pub fn is_event(kind: IncidentKind) -> bool {
+    use IncidentKind::*;
+    is_blocking(kind) || matches!(kind, Retried | Slow | LateArrival)
+}
+
+/// Returns the shortest delay that matters to an SLA.
+pub fn material_delay(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -> Millis {
+    Millis((deadline - context.tick(instance)).0 / MATERIAL_FRACTION)
+}
+
+/// Why an instance may not land, or has not landed, by its deadline, apart from slow tasks.
 pub fn of_lateness(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -> Cause {
-    let prediction = context.predictions.of(instance);
-    if let Some(blocker) = prediction.blocked_by {
+    if let Some(blocker) = context.predictions.of(instance).blocked_by {
         return of_progress(context, blocker);
     }
-    let cause = of_preflight_finding(context, instance)
-        .unwrap_or_else(|| of_delay(context, instance, deadline));
-    match simulated_remedy(context, instance) {
-        Some(remedy) => cause.with_remedy(remedy),
-        None => cause,
-    }
+    of_preflight_finding(context, instance)
+        .or_else(|| of_failure_risk(context, instance, deadline))
+        .or_else(|| of_slot_contention(context, instance, deadline))
+        .unwrap_or_else(|| of_bottleneck(context, instance))
 }
 
 /// Returns the preflight finding, if it is the instance's most likely cause of failure.
@@ -77,49 +125,24 @@ fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Opti
     let (name, percent, evidence) =
         (name(context, failing), (probability * 100.0).round(), &risk.evidence);
     let text = catalogue::likely_to_fail_because(&name, &percent, &evidence);
-    Some(Cause::new(root, text))
+    Some(Cause {
+        owner: context.owner(failing),
+        ..Cause::new(IncidentKind::LikelyToFail, root, text)
+    })
 }
 
-fn simulated_remedy(context: &RuleContext<'_>, instance: InstanceId) -> Option<Text> {
-    let ((workflow, task), tick) = (context.names(instance), context.tick(instance));
-    let remedies = context.input.live_forecast?.remedies.borrow();
-    let remedy = remedies.get(&(workflow.to_owned(), task.to_owned(), tick))?;
-    let [before, after] = [remedy.on_time_before, remedy.on_time_after]
-        .map(|probability| (probability * 100.0).round());
-    let action = match remedy.changes.first()? {
-        Change::Pool { name, slots } => catalogue::resize_pool(&name, &slots),
-        Change::Workers { queue, slots } => catalogue::add_workers(&slots, &queue),
-        Change::Fixed { target, .. } => catalogue::fix_task(&target.name),
-        Change::Promoted { target } => catalogue::promote_task(&target.name),
-        Change::Slower { target, .. } => catalogue::speed_up_task(&target.name),
-        _ => Text::untranslated(&remedy.action),
-    };
-    // Use the same English text as `landfall explain`.
-    let action = Text { english: remedy.action.clone(), ..action };
-    let mut text = catalogue::try_remedy(&action, &before, &after);
-    if remedy.other_misses >= HARM_THRESHOLD {
-        text = text.and(catalogue::other_slas_suffer());
-    }
-    // Speeding up a task cannot help while it runs, so prefer another remedy.
-    let needs_code_change = matches!(remedy.changes[..], [Change::Slower { .. }]);
-    let is_running =
-        matches!(context.progress(bottleneck(context, instance)), Progress::Running { .. });
-    (!(needs_code_change && is_running)).then_some(text)
-}
-
-fn of_delay(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -> Cause {
+/// Returns the likeliest failure, if the instance would be on time without failures.
+fn of_failure_risk(
+    context: &RuleContext<'_>,
+    instance: InstanceId,
+    deadline: Moment,
+) -> Option<Cause> {
     let prediction = context.predictions.of(instance);
-    let latest = prediction.row.and_then(|row| row.end).map(|[.., latest]| latest);
-    let has_time = latest.is_some_and(|end| end + context.settings.sla_margin <= deadline);
-    match prediction.likeliest_failure.filter(|_| has_time) {
-        Some((failing, probability)) => {
-            let (name, percent) = (name(context, failing), (probability * 100.0).round());
-            let text = catalogue::may_fail_in_time(&name, &percent);
-            Cause::new(name, text)
-        }
-        None => of_slot_contention(context, instance, deadline)
-            .unwrap_or_else(|| of_progress(context, bottleneck(context, instance))),
-    }
+    let [.., latest] = prediction.row?.end?;
+    let has_time = latest + context.settings.sla_margin <= deadline;
+    let (failing, probability) = prediction.likeliest_failure.filter(|_| has_time)?;
+    let text = catalogue::may_fail_in_time(&name(context, failing), &(probability * 100.0).round());
+    Some(Cause::at(context, IncidentKind::LikelyToFail, failing, text))
 }
 
 /// Returns an expected slot wait, if the instance would be on time without waits.
@@ -128,25 +151,71 @@ fn of_slot_contention(
     instance: InstanceId,
     deadline: Moment,
 ) -> Option<Cause> {
-    let (waiting, limit, wait) = contention::longest_slot_wait(context, instance, deadline)?;
-    let name = name(context, waiting);
-    Some(match limit {
-        Limit::Pool(pool) => {
-            let text = catalogue::will_wait_for_pool(&name, &wait, &pool);
-            Cause::new(format!("pool:{pool}"), text).with_remedy(more_slots(pool, &name))
-        }
-        Limit::Queue(_) => {
-            let text = catalogue::will_wait_for_worker(&name, &wait);
-            Cause::new(
-                format!("queue:{}", queue_name(context, context.plan.queue_of(waiting)?)),
-                text,
-            )
-        }
-    })
+    let least = material_delay(context, instance, deadline);
+    let (waiting, limit, wait) = contention::longest_slot_wait(context, instance, deadline, least)?;
+    let (name, wait) = (name(context, waiting), length(wait));
+    let text = match limit {
+        Limit::Pool(pool) => catalogue::will_wait_for_pool(&name, &wait, &pool),
+        Limit::Queue(_) => catalogue::will_wait_for_worker(&name, &wait),
+    };
+    Some(of_limit(context, limit, &name, text))
 }
 
-fn more_slots(pool: &str, name: &str) -> Text {
-    catalogue::add_pool_slots(&pool, &name)
+/// A healthy task is never the root: the root is then a full resource, or the SLA's own task.
+fn of_bottleneck(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
+    let bottleneck = contention::bottleneck(context, instance);
+    let own = |text| Cause::at(context, IncidentKind::Tight, instance, text);
+    let cause = match context.progress(bottleneck) {
+        // Without a history, nothing says that the task is healthy.
+        Progress::Running { since, .. } if context.predictions.of(bottleneck).usual.is_none() => {
+            let text =
+                catalogue::still_running(&name(context, bottleneck), &length(context.now - since));
+            return Cause::at(context, IncidentKind::Tight, bottleneck, text)
+                .afterwards(catalogue::had_little_time());
+        }
+        Progress::Waiting { .. } => match of_wait(context, bottleneck) {
+            wait if wait.kind != IncidentKind::Tight => return wait,
+            wait => own(wait.text),
+        },
+        _ => own(catalogue::little_time()),
+    };
+    let mut limits = contention::limits_on_path(context, instance).into_iter();
+    match limits.find(|limit| contention::is_saturated(context, limit)) {
+        Some(limit) => {
+            let text = catalogue::shared_resource_full(&limit_name(&limit));
+            of_limit(context, &limit, &name(context, instance), text)
+        }
+        None => cause.afterwards(catalogue::had_little_time()),
+    }
+}
+
+/// A pool or queue for which the task `name` has to wait.
+fn of_limit(context: &RuleContext<'_>, limit: &Limit, name: &str, text: Text) -> Cause {
+    let (cause, shown) =
+        (Cause::new(IncidentKind::Slots, limit_root(limit), text), limit_name(limit));
+    let cause = match limit {
+        Limit::Pool(_) => cause
+            .afterwards(catalogue::pool_was_busy(&shown))
+            .with_remedy(catalogue::add_pool_slots(&shown, &name)),
+        Limit::Queue(_) => cause.afterwards(catalogue::queue_was_busy(&shown)),
+    };
+    match contention::is_saturated(context, limit) {
+        true => cause.with_remedy(catalogue::slow_each_other(&shown)),
+        false => cause,
+    }
+}
+
+pub fn limit_root(limit: &Limit) -> String {
+    let kind = if matches!(limit, Limit::Pool(_)) { "pool" } else { "queue" };
+    format!("{kind}:{}", limit_name(limit))
+}
+
+/// The catch-all queue is called `shared`.
+pub fn limit_name(limit: &Limit) -> &str {
+    match limit {
+        Limit::Queue(name) if name == ANY_QUEUE => "shared",
+        Limit::Pool(name) | Limit::Queue(name) => name,
+    }
 }
 
 /// Returns why an instance is blocked, failed or cancelled.
@@ -171,35 +240,27 @@ pub fn of_failure<'a>(context: &RuleContext<'a>, mut failed: &'a FailedInstance)
             None => break,
         }
     }
-    of_ending(context, format!("{}/{}", failed.workflow, failed.task), failed.state, Some(failed))
+    let name = format!("{}/{}", failed.workflow, failed.task);
+    Cause {
+        tick: Some(failed.tick),
+        run: Some(failed.run),
+        owner: failed.owner.clone(),
+        began_at: Some(failed.ended_at),
+        ..of_ending(context, name, failed.state, Some(failed))
+    }
 }
 
-/// What an instance is doing or waiting for.
+/// Why an instance that has failed or is waiting does not run.
 pub fn of_progress(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
-    let name = name(context, instance);
-    match context.progress(instance) {
-        Progress::Ended { ending, .. } if !ending.is_failure() => {
-            Cause::new(&name, catalogue::ended_late(&name))
-        }
-        Progress::Ended { ending: state, .. } => {
-            let failed = context
-                .run_key(instance)
-                .and_then(|run| context.failed_instance(run, context.names(instance).1));
-            of_ending(context, name, state, failed)
-        }
-        Progress::Running { since, .. } => {
-            let length = context.now - since;
-            let outlasted = context.predictions.of(instance).usual.filter(|&usual| length > usual);
-            let text = match outlasted {
-                Some(usual) => catalogue::running_long(&name, &length, &usual),
-                None => catalogue::started_too_late(&name),
-            };
-            let remedy = catalogue::check_log(&name);
-            // Every other run takes a little longer than the mean.
-            let is_only_late = outlasted.is_none_or(|usual| length.0 < usual.0 + usual.0 / 2);
-            Cause { is_only_late, ..Cause::new(name, text).with_remedy(remedy) }
-        }
-        Progress::Waiting { .. } => of_wait(context, instance, name),
+    let Progress::Ended { ending, at } = context.progress(instance) else {
+        return of_wait(context, instance);
+    };
+    Cause {
+        tick: Some(context.tick(instance)),
+        run: context.run_key(instance),
+        owner: context.owner(instance),
+        began_at: Some(at),
+        ..of_ending(context, name(context, instance), ending, context.failure_of(instance))
     }
 }
 
@@ -211,11 +272,6 @@ pub fn full_queue(context: &RuleContext<'_>, instance: InstanceId) -> Option<Que
     (slots > 0 && context.snapshot.dispatcher.queue_in_use(queue) >= slots).then_some(queue)
 }
 
-/// Returns a queue's display name. The catch-all queue is called `shared`.
-pub fn queue_name<'a>(context: &RuleContext<'a>, queue: QueueId) -> &'a str {
-    Some(&*context.plan.queue(queue).name).filter(|&name| name != ANY_QUEUE).unwrap_or("shared")
-}
-
 fn full_pool<'a>(context: &RuleContext<'a>, instance: InstanceId) -> Option<&'a str> {
     let mut pools = context.plan.pools_of(instance).iter();
     let full = pools.find(|&&(pool, slots)| {
@@ -224,13 +280,9 @@ fn full_pool<'a>(context: &RuleContext<'a>, instance: InstanceId) -> Option<&'a 
     full.map(|&(pool, _)| &*context.plan.pool(pool).name)
 }
 
-fn name(context: &RuleContext<'_>, instance: InstanceId) -> String {
+pub fn name(context: &RuleContext<'_>, instance: InstanceId) -> String {
     let (workflow, task) = context.names(instance);
     format!("{workflow}/{task}")
-}
-
-fn bottleneck(context: &RuleContext<'_>, instance: InstanceId) -> InstanceId {
-    contention::path(context, instance).last().unwrap_or(instance)
 }
 
 fn of_ending(
@@ -242,26 +294,34 @@ fn of_ending(
     let diagnosis = failed.and_then(|failure| context.diagnosis(failure).0);
     let has_timed_out =
         failed.is_some_and(|failure| failure.status == Some(AttemptStatus::TimedOut));
-    let text = match (state, diagnosis) {
-        (InstanceState::Cancelled, _) => catalogue::cancelled(&name),
+    let remedy = catalogue::clear_when_fixed(&name);
+    let (text, past_text) = match (state, diagnosis) {
+        (InstanceState::Cancelled, _) => {
+            let text = catalogue::cancelled(&name);
+            return Cause::new(IncidentKind::Cancelled, name, text).with_remedy(remedy);
+        }
         (InstanceState::Blocked, _) => {
             let text = catalogue::upstream_failed(&name);
-            return Cause::new(name, text);
+            return Cause::new(IncidentKind::Stuck, name, text);
         }
-        _ if has_timed_out => catalogue::timed_out(&name),
-        (_, Some(diagnosis)) => catalogue::failed_because(&name, &diagnosis),
-        (_, None) => catalogue::failed(&name),
+        _ if has_timed_out => (catalogue::timed_out(&name), catalogue::did_time_out(&name)),
+        (_, Some(why)) => {
+            (catalogue::failed_because(&name, &why), catalogue::did_fail_because(&name, &why))
+        }
+        (_, None) => (catalogue::failed(&name), catalogue::did_fail(&name)),
     };
-    let remedy = catalogue::clear_when_fixed(&name);
-    Cause::new(name, text).with_remedy(remedy)
+    Cause::new(IncidentKind::Failed, name, text).afterwards(past_text).with_remedy(remedy)
 }
 
-fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cause {
-    let workflow = context.names(instance).0;
+fn of_wait(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
+    let (name, workflow) = (name(context, instance), context.names(instance).0);
+    let outside =
+        |kind, root, text| Cause { owner: context.owner(instance), ..Cause::new(kind, root, text) };
     if context.snapshot.graph.run_of(instance).settings.paused {
         let text = catalogue::workflow_paused(&workflow);
-        let remedy = catalogue::resume_workflow(&workflow);
-        return Cause::new(format!("workflow:{workflow}"), text).with_remedy(remedy);
+        return outside(IncidentKind::Paused, format!("workflow:{workflow}"), text)
+            .afterwards(catalogue::was_paused(&workflow))
+            .with_remedy(catalogue::resume_workflow(&workflow));
     }
     let has_ticked = context.tick(instance) <= context.now;
     if let (true, [Obstacle::MissingRun { workflow, task, ds }, ..]) =
@@ -270,7 +330,8 @@ fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cau
         let text = catalogue::needs_missing_run(&name, &workflow, &task, &ds);
         let command = landfall_engine::missing_runs_command(workflow, *ds);
         let remedy = catalogue::run_with_command(&command);
-        return Cause::new(format!("{workflow}/{task}"), text).with_remedy(remedy);
+        return outside(IncidentKind::Stuck, format!("{workflow}/{task}"), text)
+            .with_remedy(remedy);
     }
     let is_held = context.predictions.of(instance).blocked_by == Some(instance);
     if is_held
@@ -279,26 +340,28 @@ fn of_wait(context: &RuleContext<'_>, instance: InstanceId, name: String) -> Cau
         let queue = &context.snapshot.graph.task(instance).queue;
         let text = catalogue::no_worker_for_queue(&queue, &name);
         let remedy = catalogue::start_worker(&queue);
-        return Cause::new(format!("queue:{queue}"), text).with_remedy(remedy);
+        return outside(IncidentKind::Stuck, format!("queue:{queue}"), text).with_remedy(remedy);
     }
     // Avoid `Dispatcher::waiting` for a full pool or queue, since it counts all waiting instances.
     if !is_held && context.due.binary_search(&instance).is_ok() {
         if let Some(pool) = full_pool(context, instance) {
             let text = catalogue::waits_for_pool(&name, &pool);
-            return Cause::new(format!("pool:{pool}"), text).with_remedy(more_slots(pool, &name));
+            return of_limit(context, &Limit::Pool(pool.to_owned()), &name, text);
         }
-        if let Some(queue) = full_queue(context, instance).map(|queue| queue_name(context, queue)) {
-            let text = catalogue::waits_for_worker(&name);
-            return Cause::new(format!("queue:{queue}"), text);
+        if let Some(queue) = full_queue(context, instance) {
+            let limit = Limit::Queue(context.plan.queue(queue).name.clone());
+            return of_limit(context, &limit, &name, catalogue::waits_for_worker(&name));
         }
     }
     let text = match context.snapshot.why(instance).unwrap_or(Why::Starting) {
         Why::Tick { .. } => catalogue::schedule_too_late(&workflow, &name),
-        Why::RetryDelay { until } => {
-            let wait = until - context.now;
-            catalogue::retried_in(&name, &wait)
-        }
+        Why::RetryDelay { .. } | Why::Deferred { .. } | Why::Starting => catalogue::little_time(),
         why => catalogue::not_started_because(&name, &why),
     };
-    Cause::new(name, text)
+    Cause::at(
+        context,
+        if is_held { IncidentKind::Stuck } else { IncidentKind::Tight },
+        instance,
+        text,
+    )
 }

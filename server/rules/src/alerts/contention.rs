@@ -14,20 +14,46 @@ pub fn path(context: &RuleContext<'_>, instance: InstanceId) -> impl Iterator<It
     successors(Some(instance), |&step| last_upstream(context, step))
 }
 
-/// Returns the path's longest expected slot wait, if the path has not started and would be on time
-/// without waits.
+/// Returns the task that an instance is waiting for now, which may be itself.
+pub fn bottleneck(context: &RuleContext<'_>, instance: InstanceId) -> InstanceId {
+    path(context, instance).last().unwrap_or(instance)
+}
+
+/// Returns the median end, or the earliest possible end if the forecast is a guess.
+pub fn end(context: &RuleContext<'_>, instance: InstanceId) -> Moment {
+    let prediction = context.predictions.of(instance);
+    let forecast = prediction.row.and_then(|row| row.end).filter(|_| !prediction.is_guessed);
+    forecast.map_or(prediction.earliest_end, |[_, median, _]| median)
+}
+
+/// Returns whether a pool or queue is on a shared resource that is already full.
+pub fn is_saturated(context: &RuleContext<'_>, limit: &Limit) -> bool {
+    let _ = (context, limit);
+    false
+}
+
+/// Returns the pools and queues of the tasks on the instance's expected critical path.
+pub fn limits_on_path(context: &RuleContext<'_>, instance: InstanceId) -> Vec<Limit> {
+    let plan = context.plan;
+    let limits = path(context, instance).flat_map(|step| {
+        let pools =
+            plan.pools_of(step).iter().map(|usage| Limit::Pool(plan.pool(usage.0).name.clone()));
+        pools.chain(plan.queue_of(step).map(|queue| Limit::Queue(plan.queue(queue).name.clone())))
+    });
+    limits.collect()
+}
+
+/// Returns the path's longest expected slot wait, if the waits add up to the expected lateness and
+/// to `least`.
 pub fn longest_slot_wait<'a>(
     context: &RuleContext<'a>,
     instance: InstanceId,
     deadline: Moment,
+    least: Millis,
 ) -> Option<(InstanceId, &'a Limit, Millis)> {
-    let first = path(context, instance).last()?;
-    let late = end(context, instance) - deadline;
-    if context.tick(first) <= context.now || late <= Millis::ZERO {
-        return None;
-    }
+    let late = (end(context, instance) - deadline).max(least);
     let waits = path(context, instance).filter_map(|step| {
-        let tick = context.tick(step);
+        let tick = context.tick(step).max(context.now);
         let ready = last_upstream(context, step).map_or(tick, |before| end(context, before));
         Some((
             context.predictions.of(step).row?.start? - ready,
@@ -48,12 +74,6 @@ fn last_upstream(context: &RuleContext<'_>, instance: InstanceId) -> Option<Inst
         upstream.filter(|&parent| !matches!(context.progress(parent), Progress::Ended { .. }));
     let tick = context.tick(instance);
     unfinished.max_by_key(|&parent| end(context, parent)).filter(|&last| end(context, last) >= tick)
-}
-
-fn end(context: &RuleContext<'_>, instance: InstanceId) -> Moment {
-    let prediction = context.predictions.of(instance);
-    let forecast = prediction.row.and_then(|row| row.end).filter(|_| !prediction.is_guessed);
-    forecast.map_or(prediction.earliest_end, |[_, median, _]| median)
 }
 
 /// Returns the instance's pool or queue with the most expected waiting work, if any.

@@ -1,6 +1,6 @@
 //! The input of all alert rules, with the values that they share computed once.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
 use landfall_alerting::{Alert, AlertKind, Severity, Text, label};
@@ -9,7 +9,7 @@ use landfall_model::time::{Millis, Moment};
 use landfall_project::Monitoring;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Plan, RunId};
-use landfall_store::{FailedInstance, Origin, RunKey};
+use landfall_store::{FailedInstance, Origin, Repair, RunKey};
 
 use super::alert_ext::AlertExt as _;
 use super::evaluator::similarity_key;
@@ -21,6 +21,9 @@ use crate::logs::BUILT_IN;
 pub const EXPIRY_GRACE: Millis = Millis::hours(1);
 /// The allowance for raising an alert and routing it.
 const PROCESSING_DELAY: Millis = Millis::seconds(5);
+
+/// An instance's workflow, task and tick, which last from before its run exists until after it ends.
+pub type InstanceName = (String, String, Moment);
 
 /// Adds to the alerts that earlier rules have raised.
 pub type Rule = fn(&RuleContext<'_>, &mut Vec<Alert>);
@@ -41,6 +44,8 @@ pub struct RuleContext<'a> {
     pending_since: RefCell<HashMap<String, Moment>>,
     first_raised: RefCell<HashMap<String, Moment>>,
     runs: HashMap<RunKey, RunId>,
+    by_name: OnceCell<HashMap<(&'a str, &'a str, Moment), InstanceId>>,
+    repairs: HashMap<(RunKey, &'a str), &'a Repair>,
     failed_instances: HashMap<(RunKey, &'a str), &'a FailedInstance>,
     latest_failures: HashMap<(&'a str, &'a str), &'a FailedInstance>,
 }
@@ -68,6 +73,12 @@ impl<'a> RuleContext<'a> {
             pending_since: RefCell::default(),
             first_raised: RefCell::default(),
             runs: plan.runs().filter_map(|run| Some((snapshot.key_of(run)?, run))).collect(),
+            by_name: OnceCell::new(),
+            repairs: records
+                .repairs
+                .iter()
+                .map(|repair| ((repair.run, &*repair.task), repair))
+                .collect(),
             failed_instances: failed_instances
                 .clone()
                 .map(|failure| ((failure.run, &*failure.task), failure))
@@ -119,6 +130,33 @@ impl<'a> RuleContext<'a> {
         (&graph.run_of(instance).workflow.name, &graph.task(instance).name)
     }
 
+    pub fn instance_name(&self, instance: InstanceId) -> InstanceName {
+        let (workflow, task) = self.names(instance);
+        (workflow.to_owned(), task.to_owned(), self.tick(instance))
+    }
+
+    /// Finds an instance in the plan by its workflow, task and tick.
+    pub fn find(&self, workflow: &str, task: &str, tick: Moment) -> Option<InstanceId> {
+        let by_name = self.by_name.get_or_init(|| {
+            let named = self.plan.instances().map(|instance| {
+                let (workflow, task) = self.names(instance);
+                ((workflow, task, self.tick(instance)), instance)
+            });
+            named.collect()
+        });
+        by_name.get(&(workflow, task, tick)).copied()
+    }
+
+    pub fn owner(&self, instance: InstanceId) -> Option<String> {
+        self.snapshot.graph.task(instance).owner.clone()
+    }
+
+    /// Returns the scheduler that runs a workflow, if that is not Landfall.
+    pub fn source_of(&self, workflow: &str) -> Option<&'a str> {
+        let definition = self.snapshot.project.definitions.workflows.get(workflow)?;
+        Some(&definition.observed.as_ref()?.source)
+    }
+
     pub fn run_key(&self, instance: InstanceId) -> Option<RunKey> {
         self.snapshot.key_of(self.plan.run_of(instance))
     }
@@ -131,8 +169,11 @@ impl<'a> RuleContext<'a> {
         self.run_key(instance).into_iter().fold(alert, Alert::in_run)
     }
 
-    pub fn is_planned(&self, run: RunKey) -> bool {
-        self.runs.contains_key(&run)
+    /// Finds a task of a stored run in the plan.
+    pub fn find_in_run(&self, run: RunKey, task: &str) -> Option<InstanceId> {
+        self.plan
+            .instances_of(*self.runs.get(&run)?)
+            .find(|&instance| self.names(instance).1 == task)
     }
 
     /// Finds a stored instance in the plan, unless its run has left the plan.
@@ -143,6 +184,15 @@ impl<'a> RuleContext<'a> {
 
     pub fn failed_instance(&self, run: RunKey, task: &str) -> Option<&'a FailedInstance> {
         self.failed_instances.get(&(run, task)).copied()
+    }
+
+    /// Returns the record of a planned instance that has failed, is blocked or was cancelled.
+    pub fn failure_of(&self, instance: InstanceId) -> Option<&'a FailedInstance> {
+        self.failed_instance(self.run_key(instance)?, self.names(instance).1)
+    }
+
+    pub fn repair(&self, run: RunKey, task: &str) -> Option<&'a Repair> {
+        self.repairs.get(&(run, task)).copied()
     }
 
     pub fn latest_failure(&self, workflow: &str, task: &str) -> Option<&'a FailedInstance> {
@@ -168,6 +218,20 @@ impl<'a> RuleContext<'a> {
         let name = (failure.workflow.clone(), failure.task.clone());
         let later = self.records.later_successes.get(&name);
         !failure.is_backfill && later.is_some_and(|&tick| tick > failure.tick)
+    }
+
+    /// Returns whether a run on its own, such as `landfall run`, has been run again with success.
+    /// Whoever ran it knows of the failure already.
+    pub fn is_redone(&self, failure: &FailedInstance) -> bool {
+        failure.origin == Origin::Alone && self.is_superseded(failure)
+    }
+
+    /// Returns whether an alert is still in the wait before its first message.
+    pub fn is_unsent(&self, alert: &Alert) -> bool {
+        let since = self.evaluator.firing.get(&alert.fingerprint()).map(|firing| firing.since);
+        let targets = self.snapshot.project.settings.alerting.targets(alert, self.now);
+        let wait = targets.iter().map(|target| target.route.grouping.group_wait).min();
+        since.is_none_or(|since| self.now < since + wait.unwrap_or_default())
     }
 
     /// Returns the firing alert with this kind, workflow, task and run.
@@ -218,6 +282,12 @@ impl<'a> RuleContext<'a> {
         let waits = groupings
             .map(|timing| at + timing.group_wait + timing.group_interval + PROCESSING_DELAY);
         waits.max().is_none_or(|notified_at| notified_at <= self.now)
+    }
+
+    /// Returns whether an alert has fired for `keep_firing`, so that its records may be gone.
+    pub fn has_outlived(&self, alert: &Alert) -> bool {
+        let firing = self.evaluator.firing.get(&alert.fingerprint());
+        firing.is_some_and(|firing| self.has_expired(firing.since))
     }
 
     /// Returns whether an event at this time is too old to fire.

@@ -3,27 +3,35 @@
 use std::collections::HashMap;
 
 use landfall_alerting::AlertKind::{SlaMissed, TaskBlocked, TaskFailed, TaskSlow, TaskTimedOut};
-use landfall_alerting::{Alert, AlertKind, Severity, Text, annotation, catalogue, label};
+use landfall_alerting::{Alert, AlertKind, Severity, Term, Text, annotation, catalogue, label};
+use landfall_engine::clear_command;
 use landfall_model::state::{AttemptStatus, InstanceState};
+use landfall_scheduler::dispatch::Progress;
 use landfall_store::{FailedInstance, RunKey};
 
 use super::alert_ext::AlertExt as _;
 use super::cause;
-use super::context::{Rule, RuleContext};
+use super::context::RuleContext;
+use super::incidents::Incidents;
 
-pub const RULES: &[Rule] = &[blocked, failed];
-
-fn blocked(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+pub fn blocked(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     for failure in failed_instances(context, InstanceState::Blocked) {
         let alert = base_alert(TaskBlocked, Severity::Warning, failure);
         let alert = cause::of_failure(context, failure).annotate(alert);
         raised.push(expire_if_stale(context, failure, alert, false));
     }
-    resolve_cleared(context, TaskBlocked, &catalogue::no_longer_blocked(), raised);
+    let unblocked = context.firing_alerts(TaskBlocked).filter(|alert| {
+        instance_of(alert).is_some_and(|(run, task)| context.failed_instance(run, task).is_none())
+            && !context.has_outlived(alert)
+    });
+    raised.extend(
+        unblocked
+            .map(|alert| alert.clone().ended_as(Term::Unblocked, catalogue::no_longer_blocked())),
+    );
 }
 
 /// Raises failure alerts. Each has the severity of its worst effect, and fires while it has any.
-fn failed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+pub fn failed(context: &RuleContext<'_>, incidents: &Incidents, raised: &mut Vec<Alert>) {
     let mut effects = HashMap::new();
     for alert in raised.iter().filter(|alert| alert.annotation(annotation::OUTCOME).is_none()) {
         let root = alert.label(label::ROOT_CAUSE).unwrap_or_default().to_owned();
@@ -33,12 +41,15 @@ fn failed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
     for failure in failed_instances(context, InstanceState::Failed) {
         let effect = effects.get(&format!("{}/{}", failure.workflow, failure.task)).copied();
         let severity = effect.unwrap_or(Severity::Warning);
-        let mut alert =
-            base_alert(TaskFailed, severity, failure).summary(describe_failure(failure));
+        let mut alert = (base_alert(TaskFailed, severity, failure))
+            .summary(describe_failure(failure))
+            .with(annotation::OCCURRENCE, failure.attempts)
+            .with_text(annotation::REMEDY, catalogue::fix_and_rerun())
+            .with_text(annotation::RERUN, rerun(context, failure));
         if matches!(failure.status, Some(AttemptStatus::Failed | AttemptStatus::TimedOut)) {
             let (diagnosis, remedy) = context.diagnosis(failure);
             alert = (alert.with_text(annotation::CAUSE, diagnosis.unwrap_or_default()))
-                .with_text(annotation::REMEDY, remedy.unwrap_or_default())
+                .with_text(annotation::REMEDY, remedy.unwrap_or_else(catalogue::fix_and_rerun))
                 .with(annotation::LOG, failure.excerpt.as_deref().unwrap_or_default());
         }
         raised.push(expire_if_stale(
@@ -49,12 +60,23 @@ fn failed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         ));
         if failure.status == Some(AttemptStatus::TimedOut) {
             let alert = base_alert(TaskTimedOut, Severity::Warning, failure)
-                .summary(describe_failure(failure));
+                .summary(describe_failure(failure))
+                .with(annotation::OCCURRENCE, failure.attempts);
             raised.push(expire_if_stale(context, failure, alert, effect.is_some()));
         }
     }
-    for kind in [TaskFailed, TaskTimedOut] {
-        resolve_cleared(context, kind, &catalogue::cleared_or_marked(), raised);
+    let firing =
+        [TaskFailed, TaskTimedOut].into_iter().flat_map(|kind| context.firing_alerts(kind));
+    raised.extend(firing.filter_map(|alert| after_repair(context, incidents, alert)));
+}
+
+fn rerun(
+    context: &RuleContext<'_>,
+    FailedInstance { workflow, task, run, .. }: &FailedInstance,
+) -> Text {
+    match context.source_of(workflow) {
+        Some(source) => catalogue::rerun_in(&source),
+        None => Text::untranslated(clear_command(workflow, task, *run)),
     }
 }
 
@@ -94,6 +116,9 @@ fn expire_if_stale(
     alert: Alert,
     has_effects: bool,
 ) -> Alert {
+    if context.is_redone(failure) {
+        return alert.with(annotation::REPLACES, "").ended(catalogue::later_run_succeeded());
+    }
     let is_superseded = !has_effects && context.is_superseded(failure);
     let may_end = is_superseded || context.has_expired(failure.ended_at);
     match may_end && context.has_been_notified(&alert, failure.ended_at) {
@@ -103,22 +128,48 @@ fn expire_if_stale(
     }
 }
 
-/// Resolves the alerts of instances that were cleared or marked.
-fn resolve_cleared(
-    context: &RuleContext<'_>,
-    kind: AlertKind,
-    outcome: &Text,
-    raised: &mut Vec<Alert>,
-) {
-    let is_cleared = |alert: &&Alert| {
-        let run = alert.label(label::RUN).and_then(|run| run.parse().ok()).map(RunKey);
-        let task = alert.label(label::TASK).unwrap_or_default();
-        run.is_some_and(|run| {
-            context.is_planned(run) && context.failed_instance(run, task).is_none()
-        })
+fn instance_of(alert: &Alert) -> Option<(RunKey, &str)> {
+    Some((RunKey(alert.label(label::RUN)?.parse().ok()?), alert.label(label::TASK)?))
+}
+
+/// Follows a failure that was cleared or marked. A clear is not yet a recovery, so the alert keeps
+/// firing, without reminders, until the rerun has succeeded.
+fn after_repair(context: &RuleContext<'_>, incidents: &Incidents, alert: &Alert) -> Option<Alert> {
+    let (run, task) = instance_of(alert)?;
+    match context.failed_instance(run, task).map(|failure| failure.state) {
+        Some(InstanceState::Failed) => return None,
+        Some(_) => return Some(alert.clone().expired()),
+        None => {}
+    }
+    let repair = context.repair(run, task);
+    let incident = alert.incident().and_then(|id| incidents.set.get(id));
+    let bare = Alert { labels: alert.labels.clone(), ..Alert::default() }
+        .in_run(run)
+        .with(annotation::MENDED_BY, repair.map_or("", |repair| &repair.made_by));
+    let mended_at = match context.find_in_run(run, task).map(|instance| context.progress(instance))
+    {
+        Some(Progress::Ended { ending, at }) if !ending.is_failure() => at,
+        Some(Progress::Ended { .. }) => {
+            return Some(alert.clone()).filter(|_| !context.has_outlived(alert));
+        }
+        Some(_)
+            if context.is_unsent(alert) && alert.annotation(annotation::REMINDERS).is_none() =>
+        {
+            return None;
+        }
+        Some(_) => {
+            let occurrence = alert.annotation(annotation::OCCURRENCE).unwrap_or_default();
+            let waiting = bare.summary(catalogue::runs_again()).with(annotation::REMINDERS, "off");
+            return Some(waiting.with(annotation::OCCURRENCE, occurrence));
+        }
+        None => incident?.incident.mended_at?,
     };
-    let ended = context.firing_alerts(kind).filter(is_cleared);
-    raised.extend(
-        ended.map(|alert| alert.clone().with(annotation::REPLACES, "").ended(outcome.clone())),
-    );
+    Some(match repair.is_some_and(|repair| repair.is_mark) {
+        true => bare
+            .with_time(annotation::MENDED_AT, mended_at)
+            .ended_as(Term::Mended, catalogue::marked_as_done()),
+        false => bare
+            .with_time(annotation::LANDED, mended_at)
+            .ended_as(Term::Mended, catalogue::rerun_succeeded()),
+    })
 }

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use landfall_engine::Snapshot;
 use landfall_live::LiveForecast;
 use landfall_model::time::Moment;
-use landfall_store::{FailedInstance, LogMatchDetail, SkippedTicks, SlaMiss, WorkerLosses};
+use landfall_store::{
+    FailedInstance, FinishedInstance, Incident, LogMatchDetail, Repair, SkippedTicks, SlaMiss,
+    WorkerLosses,
+};
 
 use crate::service_health::ServiceHealth;
 
@@ -29,6 +32,10 @@ pub struct Records {
     /// By workflow and task.
     pub later_successes: HashMap<(String, String), Moment>,
     pub misses: Vec<SlaMiss>,
+    /// The open incidents as stored, for what messages and acknowledgements have added to them.
+    pub incidents: Vec<Incident>,
+    pub finished: Vec<FinishedInstance>,
+    pub repairs: Vec<Repair>,
     pub skipped_ticks: Vec<SkippedTicks>,
     pub losses: Vec<WorkerLosses>,
     pub log_matches: Vec<LogMatchDetail>,

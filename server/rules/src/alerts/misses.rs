@@ -3,73 +3,68 @@
 use std::collections::BTreeMap;
 
 use landfall_alerting::AlertKind::{SlaAtRisk, SlaMissed};
-use landfall_alerting::{Alert, Severity, annotation, catalogue, label};
+use landfall_alerting::{Alert, Severity, Term, annotation, catalogue, label};
 use landfall_store::SlaMiss;
 
 use super::alert_ext::AlertExt as _;
-use super::cause;
-use super::context::{Rule, RuleContext};
-use super::risks::run_label;
+use super::cause::{self, Cause};
+use super::context::RuleContext;
+use super::estimate::{estimate, run_label};
+use super::incidents::{Incidents, began_late};
 
-pub const RULES: &[Rule] = &[missed];
-
-fn missed(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+pub fn missed(context: &RuleContext<'_>, incidents: &Incidents, raised: &mut Vec<Alert>) {
     let mut created_late = BTreeMap::<_, Vec<&SlaMiss>>::new();
     for miss in &context.records.misses {
-        if miss.run_created_at > miss.deadline {
+        if began_late(miss) {
             created_late.entry((&miss.workflow, &miss.owner)).or_default().push(miss);
         } else {
-            raised.push(single_miss(context, miss));
+            raised.push(single_miss(context, incidents, miss));
         }
     }
     raised.extend(created_late.into_values().filter_map(|misses| summary(context, &misses)));
 }
 
-fn single_miss(context: &RuleContext<'_>, miss: &SlaMiss) -> Alert {
+fn single_miss(context: &RuleContext<'_>, incidents: &Incidents, miss: &SlaMiss) -> Alert {
     let SlaMiss { run, workflow, task, deadline, .. } = miss;
-    let name = run_label(Some((*run, miss.origin)), miss.tick);
     let mut alert = (Alert::of_kind(SlaMissed, Severity::Critical))
         .of_task(workflow, task, miss.owner.as_deref())
         .in_run(*run)
-        .with_label(label::RUN, &name)
+        .with_label(label::RUN, run_label(Some((*run, miss.origin)), miss.tick))
         .with_time(annotation::DEADLINE, *deadline);
-    // Keep the group of the earlier `SlaAtRisk` alert, unless a cause is known now.
-    let earlier = [SlaMissed, SlaAtRisk]
-        .into_iter()
-        .find_map(|kind| context.firing_alert(kind, [workflow, task, &name]));
-    if let Some(root) = earlier.and_then(|previous| previous.label(label::ROOT_CAUSE)) {
-        alert = alert.with_label(label::ROOT_CAUSE, root);
+    let mut rows = incidents.set.rows_of(&(workflow.clone(), task.clone(), miss.tick));
+    if let Some((incident, _)) = rows.find(|(_, row)| row.is_cause) {
+        alert = Cause::of_incident(incident).annotate(alert).in_incident(incident.id);
     }
     let is_notified = context.has_been_notified(&alert, *deadline);
     let failed = context.failed_instance(*run, task);
     if let Some(landed_at) = miss.landed_at {
-        let late = landed_at - *deadline;
-        let text = catalogue::landed_late(&late);
+        let text = catalogue::landed_late(&catalogue::length(landed_at - *deadline));
+        let alert = alert.with_time(annotation::LANDED, landed_at);
         return match is_notified {
-            true => alert.ended(text),
+            true => alert.ended_as(Term::LandedLate, text),
             false => alert.summary(text).with(annotation::REPLACES, SlaAtRisk.name()),
         };
     }
-    if is_notified && failed.is_some_and(|failure| context.is_superseded(failure)) {
+    let is_over =
+        |failure| context.is_redone(failure) || (is_notified && context.is_superseded(failure));
+    if failed.is_some_and(is_over) {
         return alert.ended(catalogue::later_run_landed());
     }
     if is_notified && context.has_expired(*deadline) {
         return alert.expired();
     }
     let planned = context.locate(*run, miss.position, task);
-    let prediction = planned.map(|instance| context.predictions.of(instance));
-    let prediction =
-        prediction.filter(|prediction| !prediction.is_guessed && prediction.blocked_by.is_none());
-    if let Some([_, median, _]) = prediction.and_then(|prediction| prediction.row?.end) {
+    let known = planned.filter(|&instance| !context.predictions.of(instance).is_guessed);
+    if let Some([_, median, _]) =
+        known.and_then(|instance| estimate(context, instance, *deadline)?.end)
+    {
         alert = alert.with_time(annotation::EXPECTED, median);
     }
     alert =
         (alert.with(annotation::REPLACES, SlaAtRisk.name())).summary(catalogue::deadline_passed());
-    match (failed, planned) {
-        (Some(failed), _) => cause::of_failure(context, failed).annotate(alert),
-        (None, Some(instance)) => cause::of_lateness(context, instance, *deadline)
-            .keep_earlier_root(earlier)
-            .annotate(alert),
+    match (planned, failed) {
+        (Some(instance), _) => incidents.cause_of(context, instance, *deadline).annotate(alert),
+        (None, Some(failed)) => cause::of_failure(context, failed).annotate(alert),
         (None, None) => alert,
     }
 }

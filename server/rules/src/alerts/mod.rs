@@ -8,15 +8,22 @@ mod alert_ext;
 mod evaluator;
 mod input;
 
+mod briefing;
 mod cause;
+mod closing;
 mod contention;
 mod context;
+mod estimate;
 mod failures;
+mod incident_set;
+mod incidents;
 mod logs;
 mod misses;
 mod predictions;
+mod remedy;
 mod risks;
 mod service;
+mod setbacks;
 mod skipped_ticks;
 mod sla_status;
 #[cfg(test)]
@@ -32,28 +39,35 @@ use self::alert_ext::AlertExt as _;
 pub use self::context::EXPIRY_GRACE;
 use self::context::{Rule, RuleContext};
 pub use self::evaluator::RuleEvaluator;
+pub use self::incidents::Incidents;
 pub use self::input::{Records, RuleInput};
-pub use self::risks::{UpcomingSla, upcoming_slas};
 pub use self::service::dispatch_paused;
-pub use self::sla_status::{RootCause, SlaStatus, Verdict, sla_statuses};
+pub use self::sla_status::{
+    RootCause, SlaStatus, UpcomingSla, Verdict, sla_statuses, upcoming_slas,
+};
 
-/// Each rule sees the alerts that the rules before it have raised.
-const RULES: &[&[Rule]] = &[
-    risks::RULES,
-    misses::RULES,
-    skipped_ticks::RULES,
-    failures::RULES,
-    warnings::RULES,
-    waits::RULES,
-    logs::RULES,
-    service::RULES,
-];
+/// The rules that do not read incidents.
+const RULES: &[&[Rule]] =
+    &[skipped_ticks::RULES, warnings::RULES, waits::RULES, logs::RULES, service::RULES];
 
 impl RuleEvaluator {
-    /// The alerts that fire, and the outcomes of those that have just ended.
-    pub fn decide(&mut self, input: RuleInput<'_>) -> Vec<Alert> {
+    /// The alerts that fire, and the outcomes of those that have just ended. Store the changes
+    /// to `incidents` before passing the alerts on.
+    pub fn decide(&mut self, input: RuleInput<'_>, incidents: &mut Incidents) -> Vec<Alert> {
         let (context, mut raised) = (RuleContext::new(input, self), Vec::new());
+        incidents.update(&context);
+        // Each rule sees the alerts that the rules before it have raised.
+        risks::at_risk(&context, incidents, &mut raised);
+        misses::missed(&context, incidents, &mut raised);
+        failures::blocked(&context, &mut raised);
+        failures::failed(&context, incidents, &mut raised);
+        waits::slow(&context, incidents, &mut raised);
         RULES.iter().copied().flatten().for_each(|rule| rule(&context, &mut raised));
+        let briefed = raised.into_iter().map(|alert| {
+            let earlier = self.firing.get(&alert.fingerprint()).map(|entry| &entry.alert);
+            briefing::brief(&context, incidents, alert, earlier)
+        });
+        let raised = briefed.collect();
         let (now, keep_firing) = (context.now, context.settings.keep_firing);
         (self.pending_since, self.first_raised) = context.into_timers();
 

@@ -30,6 +30,11 @@ pub struct InstancePrediction<'a> {
     /// The forecast is unreliable: the instance or its upstream has no history, runs only after a
     /// failure, or lacks a worker or run that may still appear.
     pub is_guessed: bool,
+    /// For an SLA behind a failure: the latest time at which a repair still saves it. `None` until
+    /// a forecast knows of the failure.
+    pub mend_by: Option<Moment>,
+    /// The task ends when data arrives from outside, so restarting it does not help.
+    pub is_waiting_for_arrival: bool,
     /// The end with no slot waits, p10 durations, and zero for tasks without history.
     pub earliest_end: Moment,
     /// The likeliest failure among the instance and its unfinished upstream, with its probability.

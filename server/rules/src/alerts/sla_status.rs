@@ -2,15 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
-use landfall_scheduler::plan::{InstanceId, RunId};
-use landfall_store::RunKey;
+use landfall_store::{Incident, IncidentKey, RunKey};
 
+use super::cause::{self, Cause};
 use super::context::RuleContext;
-use super::risks::{estimate, sla_deadlines};
-use super::{RuleEvaluator, RuleInput, cause};
+use super::estimate::{estimate, sla_deadlines};
+use super::{Incidents, RuleEvaluator, RuleInput, briefing};
 
 #[derive(Clone, Debug)]
 pub struct SlaStatus {
@@ -24,8 +23,10 @@ pub struct SlaStatus {
     pub importance: u8,
     pub verdict: Verdict,
     pub on_time_probability: Option<f64>,
-    /// The 10th, 50th and 90th percentile. `None` if the task is blocked.
+    /// The 10th, 50th and 90th percentile. If the task is stuck, they assume the usual repair time.
     pub end: Option<[Moment; 3]>,
+    /// The latest time at which mending the failure before it still saves the SLA. May be past.
+    pub mend_by: Option<Moment>,
     /// `None` if the verdict is `OnTrack` or `Guess`.
     pub cause: Option<RootCause>,
 }
@@ -43,17 +44,53 @@ pub enum Verdict {
     OnTrack,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct RootCause {
     /// `workflow/task`, or a kind and a name, such as `pool:warehouse`.
     pub root: String,
     /// The run in which the root task is late or failed.
     pub run: Option<RunKey>,
+    /// `None` if no stored incident has this cause.
+    pub incident: Option<IncidentKey>,
     pub text: String,
+    /// Who is dealing with it, as a sentence.
+    pub handling: Option<String>,
     pub remedy: Option<String>,
 }
 
+/// The state of an SLA before its deadline.
+#[derive(Clone, Debug)]
+pub struct UpcomingSla {
+    pub workflow: String,
+    pub task: String,
+    pub owner: Option<String>,
+    pub run: Option<RunKey>,
+    pub deadline: Moment,
+    /// `None` if the forecast is unreliable.
+    pub on_time_probability: Option<f64>,
+    /// The 10th, 50th and 90th percentile. `None` if unreliable, or if no end can be forecast.
+    pub end: Option<[Moment; 3]>,
+    pub is_at_risk: bool,
+    /// The cause in English, if the SLA is at risk.
+    pub cause: Option<String>,
+}
+
 impl RootCause {
+    fn of(cause: Cause, incident: Option<&Incident>) -> Self {
+        let incident = incident.filter(|incident| incident.root == cause.root);
+        let handled = incident.filter(|incident| cause::is_event(incident.kind));
+        Self {
+            root: cause.root,
+            run: cause.run,
+            incident: incident.map(|incident| incident.id),
+            text: cause.text.english,
+            handling: handled
+                .map(|incident| briefing::handling(incident).english)
+                .filter(|text| !text.is_empty()),
+            remedy: cause.remedy.map(|remedy| remedy.english),
+        }
+    }
+
     /// Returns the workflow and task, unless the root is a path such as `file:bin/load.sh`.
     pub fn task(&self) -> Option<(&str, &str)> {
         let is_path = matches!(self.root.split_once(':'), Some(("file" | "program" | "secret", _)));
@@ -61,24 +98,14 @@ impl RootCause {
     }
 }
 
-/// Returns the open SLAs of all created runs, and of each workflow's next run.
-pub fn sla_statuses(input: RuleInput<'_>) -> Vec<SlaStatus> {
+/// Returns the open SLAs of all created runs, and of each workflow's next run. `incidents` are the
+/// stored ones, which may be a moment older than the input.
+pub fn sla_statuses(input: RuleInput<'_>, mut incidents: Incidents) -> Vec<SlaStatus> {
     let evaluator = RuleEvaluator::default();
     let context = &RuleContext::new(input, &evaluator);
-    let mut runs = HashMap::<&str, Vec<RunId>>::new();
-    for run in context.plan.runs().filter(|&run| context.snapshot.key_of(run).is_some()) {
-        runs.entry(&context.snapshot.graph.run(run).workflow.name).or_default().push(run);
-    }
-    let to_root_cause = |cause: cause::Cause| RootCause {
-        run: cause.root.split_once('/').and_then(|(workflow, task)| {
-            let planned =
-                runs.get(workflow).and_then(|runs| first_unsuccessful_run(context, runs, task));
-            planned.or_else(|| Some(context.latest_failure(workflow, task)?.run))
-        }),
-        root: cause.root,
-        text: cause.text.english,
-        remedy: cause.remedy.map(|remedy| remedy.english),
-    };
+    incidents.look_for_setbacks(context);
+    let to_root_cause =
+        |cause, name| RootCause::of(cause, incidents.set.cause_of(&name).map(|found| found.0));
     let (mut next_ticks, mut listed, mut all) = (HashMap::new(), HashSet::new(), Vec::new());
     for (instance, deadline) in sla_deadlines(context) {
         let (workflow, task) = context.names(instance);
@@ -89,7 +116,9 @@ pub fn sla_statuses(input: RuleInput<'_>) -> Vec<SlaStatus> {
             Progress::Ended { ending, .. } => !ending.is_failure() || deadline < context.now,
             _ => false,
         };
-        if is_later || is_over {
+        let is_redone =
+            context.failure_of(instance).is_some_and(|failure| context.is_redone(failure));
+        if is_later || is_over || is_redone {
             continue;
         }
         let estimate = estimate(context, instance, deadline);
@@ -112,8 +141,13 @@ pub fn sla_statuses(input: RuleInput<'_>) -> Vec<SlaStatus> {
             verdict,
             on_time_probability: estimate.map(|estimate| estimate.on_time_probability),
             end: estimate.and_then(|estimate| estimate.end),
-            cause: (verdict < Verdict::Guess)
-                .then(|| to_root_cause(cause::of_lateness(context, instance, deadline))),
+            mend_by: context.predictions.of(instance).mend_by.filter(|_| verdict == Verdict::Stuck),
+            cause: (verdict < Verdict::Guess).then(|| {
+                to_root_cause(
+                    incidents.cause_of(context, instance, deadline),
+                    context.instance_name(instance),
+                )
+            }),
         });
     }
     for miss in context.records.misses.iter().filter(|miss| miss.landed_at.is_none()) {
@@ -135,22 +169,41 @@ pub fn sla_statuses(input: RuleInput<'_>) -> Vec<SlaStatus> {
             verdict: Verdict::Stuck,
             on_time_probability: Some(0.0),
             end: None,
-            cause: Some(to_root_cause(cause::of_failure(context, failed))),
+            mend_by: None,
+            cause: Some(to_root_cause(
+                cause::of_failure(context, failed),
+                (miss.workflow.clone(), miss.task.clone(), miss.tick),
+            )),
         });
     }
     all
 }
 
-/// The earliest of a workflow's runs in which a task has yet to succeed.
-fn first_unsuccessful_run(context: &RuleContext<'_>, runs: &[RunId], task: &str) -> Option<RunKey> {
-    let is_unsuccessful = |instance: InstanceId| {
-        context.names(instance).1 == task
-            && !matches!(
-                context.progress(instance),
-                Progress::Ended { ending: InstanceState::Success, .. }
-            )
-    };
-    let unsuccessful =
-        runs.iter().filter(|&&run| context.plan.instances_of(run).any(is_unsuccessful));
-    context.snapshot.key_of(*unsuccessful.min_by_key(|&&run| context.plan.tick(run))?)
+/// Returns the open SLAs whose deadline is ahead, evaluated by the same rules as alerts.
+pub fn upcoming_slas(input: RuleInput<'_>, incidents: &Incidents) -> Vec<UpcomingSla> {
+    let evaluator = RuleEvaluator::default();
+    let context = &RuleContext::new(input, &evaluator);
+    let open = sla_deadlines(context).filter(|&(instance, deadline)| {
+        let progress = context.progress(instance);
+        deadline >= context.now
+            && !matches!(progress, Progress::Ended { ending, .. } if !ending.is_failure())
+    });
+    let upcoming_slas = open.map(|(instance, deadline)| {
+        let (workflow, task) = context.names(instance);
+        let estimate =
+            estimate(context, instance, deadline).filter(|estimate| estimate.is_reliable);
+        let is_at_risk = estimate.is_some_and(|estimate| estimate.is_at_risk(context, deadline));
+        UpcomingSla {
+            workflow: workflow.to_owned(),
+            task: task.to_owned(),
+            owner: context.owner(instance),
+            run: context.run_key(instance),
+            deadline,
+            on_time_probability: estimate.map(|estimate| estimate.on_time_probability),
+            end: estimate.and_then(|estimate| estimate.end),
+            is_at_risk,
+            cause: is_at_risk.then(|| incidents.cause_of(context, instance, deadline).text.english),
+        }
+    });
+    upcoming_slas.collect()
 }

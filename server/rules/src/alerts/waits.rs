@@ -5,38 +5,90 @@ use std::collections::HashSet;
 use landfall_alerting::AlertKind::{
     NoWorker, QueueBackedUp, TaskNotStarted, TaskSlow, TaskStuck, UpstreamMissing,
 };
-use landfall_alerting::{Alert, AlertKind, Severity, annotation, catalogue, label};
-use landfall_model::time::Millis;
+use landfall_alerting::{Alert, AlertKind, Severity, Term, annotation, catalogue, label};
+use landfall_model::state::InstanceState;
+use landfall_model::time::{Millis, Moment};
+use landfall_predictor::explain::Limit;
 use landfall_scheduler::dispatch::{Progress, Waiting};
 use landfall_scheduler::plan::{InstanceId, Obstacle};
+use landfall_store::{IncidentKind, RunKey};
 
 use super::alert_ext::AlertExt as _;
-use super::cause;
 use super::context::{Rule, RuleContext};
+use super::incidents::Incidents;
+use super::{cause, contention};
 
-pub const RULES: &[Rule] = &[slow, not_started, stuck, backed_up];
+pub const RULES: &[Rule] = &[not_started, stuck, backed_up];
 
-fn slow(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+pub fn slow(context: &RuleContext<'_>, incidents: &Incidents, raised: &mut Vec<Alert>) {
     let (factor, margin) = (context.settings.slow_factor, context.settings.slow_margin);
-    for instance in context.watched() {
-        let Progress::Running { since, .. } = context.progress(instance) else { continue };
-        let length = context.now - since;
-        let Some(usual) = context.predictions.of(instance).usual else {
-            raised.extend(keep_firing_alert(context, TaskSlow, instance));
+    // The owner of a task that holds up an SLA is told without waiting for `slow_margin`.
+    for cause in incidents.all_active() {
+        let root = cause.root.split_once('/').zip(cause.tick);
+        let root =
+            root.filter(|_| matches!(cause.kind, IncidentKind::Slow | IncidentKind::LateArrival));
+        let Some(instance) =
+            root.and_then(|((workflow, task), tick)| context.find(workflow, task, tick))
+        else {
             continue;
         };
+        let usual = context.predictions.of(instance).usual.unwrap_or_default();
+        if cause.delay.as_seconds() > (factor - 1.0) * usual.as_seconds() {
+            let alert =
+                context.alert(TaskSlow, Severity::Warning, instance).summary(cause.text.clone());
+            raised.push(
+                alert.with_text(annotation::REMEDY, cause.remedy.clone().unwrap_or_default()),
+            );
+        }
+    }
+    for instance in context.watched() {
+        let Progress::Running { since, .. } = context.progress(instance) else { continue };
+        let (length, prediction) = (context.now - since, context.predictions.of(instance));
+        let Some(usual) = prediction.usual else { continue };
         // Allow more time if the features, such as input size, predict a longer run.
-        let expected = Some(context.predictions.of(instance).expected)
-            .filter(|expected| expected.0 > usual.0 + usual.0 / 2);
+        let expected =
+            Some(prediction.expected).filter(|expected| expected.0 > usual.0 + usual.0 / 2);
         if length.as_seconds() > factor * expected.unwrap_or(usual).as_seconds()
             && length.0 > usual.0 + margin.0
         {
-            raised.push(
-                context
-                    .alert(TaskSlow, Severity::Warning, instance)
-                    .summary(catalogue::task_slow(&length, &usual)),
-            );
+            let summary =
+                catalogue::task_slow(&catalogue::length(length), &catalogue::length(usual));
+            let name = cause::name(context, instance);
+            let remedy = match prediction.is_waiting_for_arrival {
+                true => catalogue::ask_supplier(&name),
+                false => catalogue::check_log(&name),
+            };
+            let alert = context.alert(TaskSlow, Severity::Warning, instance).summary(summary);
+            raised.push(alert.with_text(annotation::REMEDY, remedy));
         }
+    }
+    // The first alert with a fingerprint wins, so these are the alerts not raised above.
+    for alert in context.firing_alerts(TaskSlow) {
+        let run = alert.label(label::RUN).and_then(|run| run.parse().ok()).map(RunKey);
+        let instance = run
+            .zip(alert.label(label::TASK))
+            .and_then(|(run, task)| context.find_in_run(run, task));
+        let failure = run
+            .zip(alert.label(label::TASK))
+            .and_then(|(run, task)| context.failed_instance(run, task));
+        raised.push(match instance.map(|instance| context.progress(instance)) {
+            Some(Progress::Ended { ending: InstanceState::Success, at }) => {
+                let alert = alert.clone().with_time(annotation::LANDED, at);
+                alert.ended_as(Term::Finished, catalogue::slow_task_finished())
+            }
+            Some(
+                Progress::Running { failures: 0, .. }
+                | Progress::Waiting { failures: 0, not_before: Some(_) },
+            ) => alert.clone(),
+            Some(Progress::Running { .. }) if context.input.live_forecast.is_none() => {
+                alert.clone()
+            }
+            None if failure.is_none() => {
+                alert.clone().ended_as(Term::Finished, catalogue::slow_task_ended())
+            }
+            // An attempt that failed or was stopped has not recovered.
+            _ => alert.clone().expired(),
+        });
     }
 }
 
@@ -52,7 +104,15 @@ fn not_started(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         if prediction.row.is_none() {
             raised.extend(keep_firing_alert(context, TaskNotStarted, instance));
         }
-        let Some(latest) = prediction.latest_start.filter(|&start| start < context.now) else {
+        // No start could have met a latest start from before the task was ready. `SlaAtRisk`
+        // reports that case. Nor can anyone here start another scheduler's task.
+        let upstream = context.plan.upstream(instance).iter();
+        let ends = upstream.map(|&parent| context.predictions.of(parent).earliest_end);
+        let ready = ends.fold(context.tick(instance), Moment::max);
+        let latest = prediction.latest_start.filter(|start| (ready..context.now).contains(start));
+        let Some(latest) =
+            latest.filter(|_| context.source_of(context.names(instance).0).is_none())
+        else {
             continue;
         };
         if is_reliable.get_or_insert_with(|| reliable_latest_starts(context))[instance.index()] {
@@ -102,11 +162,16 @@ fn backed_up(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
             continue;
         }
         seen_queues.insert(queue);
-        let (name, slots) = (cause::queue_name(context, queue), context.plan.queue(queue).slots);
+        let limit = Limit::Queue(context.plan.queue(queue).name.clone());
+        let (name, slots) = (cause::limit_name(&limit), context.plan.queue(queue).slots);
+        let remedy = match contention::is_saturated(context, &limit) {
+            true => catalogue::slow_each_other(&name),
+            false => catalogue::add_queue_slots(),
+        };
         let alert = (Alert::of_kind(QueueBackedUp, Severity::Warning).with_label("queue", name))
             .with_label(label::ROOT_CAUSE, format!("queue:{name}"))
             .summary(catalogue::queue_backed_up(&length, &slots))
-            .with_text(annotation::REMEDY, catalogue::add_queue_slots());
+            .with_text(annotation::REMEDY, remedy);
         if context.has_lasted(&alert, length) {
             raised.push(alert);
         }

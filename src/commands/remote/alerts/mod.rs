@@ -101,7 +101,11 @@ pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure
             let new = NewSilence { matchers, duration, starts_at: from, comment };
             let silence: Silence = remote.connect()?.post(&["silences"], &new)?;
             format.show(&silence, || {
-                format!("Silence {} lasts until {}.", silence.id, time(&silence.ends_at))
+                let Silence { id, ends_at, matches, .. } = &silence;
+                format!(
+                    "Silence {id} lasts until {}. Firing alerts that it matches: {matches}.",
+                    time(ends_at)
+                )
             })
         }
         Action::Silences { all } => {
@@ -110,12 +114,13 @@ pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure
                 &SilenceQuery { all: Some(all) },
                 max_items,
             )?;
-            let header = ["ID", "MATCHERS", "STATE", "FROM", "UNTIL", "BY", "COMMENT"];
+            let header = ["ID", "MATCHERS", "STATE", "ALERTS", "FROM", "UNTIL", "BY", "COMMENT"];
             format.list(&silences, header, |silence: &Silence| {
                 [
                     silence.id.to_string(),
                     silence.matchers.join(" "),
                     silence.state.clone(),
+                    silence.matches.to_string(),
                     time(&silence.starts_at),
                     time(&silence.ends_at),
                     silence.created_by.clone(),

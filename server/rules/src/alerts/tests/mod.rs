@@ -1,6 +1,8 @@
 //! Nights on a virtual clock, with the real dispatcher, forecast and router.
 
 mod failures;
+mod incidents;
+mod messages;
 mod reports;
 mod scenario;
 mod service;

@@ -73,8 +73,10 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
         outcome("trade", "old", 2, None),
         outcome("money", "theirs", 1, None),
     ];
-    let (due, upcoming) =
-        (due(ReportKind::Digest, &["trade"], now), upcoming_slas(scenario.input()));
+    let (due, upcoming) = (
+        due(ReportKind::Digest, &["trade"], now),
+        upcoming_slas(scenario.input(), &scenario.read_incidents()),
+    );
     let [slas, failures, results] = &digest(&due, &upcoming, &risks, &outcomes, now)[..] else {
         panic!()
     };

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use landfall_alerting::{Alert, Muting, Reason, Router, Tracked, label};
+use landfall_alerting::{Alert, Muting, Notification, Readers, Reason, Router, Tracked, label};
 use landfall_engine::{RecordedRun, Snapshot};
 use landfall_live::{Evidence, Finding, LiveForecast, Readings, Remedies};
 use landfall_model::state::{AttemptStatus, InstanceState};
@@ -19,9 +19,13 @@ use landfall_scheduler::instance_graph::{
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::workflow::Workflow;
-use landfall_store::{FailedInstance, Origin, ReleaseKey, RunKey, SlaMiss, Term};
+use landfall_store::{
+    FailedInstance, HeldUp, Incident, IncidentKey, Origin, ReleaseKey, Repair, RunKey, SlaMiss,
+    Term,
+};
 
-use crate::alerts::{Records, RuleEvaluator, RuleInput};
+use crate::alerts::alert_ext::AlertExt as _;
+use crate::alerts::{Incidents, Records, RuleEvaluator, RuleInput, SlaStatus, sla_statuses};
 use crate::service_health::ServiceHealth;
 
 const MIDNIGHT: Moment = Moment(1_772_409_600_000);
@@ -66,6 +70,14 @@ pub struct Scenario {
     stored: BTreeMap<String, Tracked>,
     watching_since: Moment,
     messages: Vec<String>,
+    /// What people have been sent, as opposed to the `messages` that programs get.
+    pub mails: Vec<(Moment, Notification)>,
+    incidents: Incidents,
+    /// What a store would hold.
+    pub stored_incidents: BTreeMap<IncidentKey, Incident>,
+    pub held_up: BTreeMap<(IncidentKey, String, Moment), HeldUp>,
+    /// How often each task has been cleared.
+    clears: HashMap<String, u32>,
 }
 
 /// Hours may go past 24.
@@ -171,6 +183,11 @@ impl Scenario {
             stored: BTreeMap::new(),
             watching_since: MIDNIGHT,
             messages: Vec::new(),
+            mails: Vec::new(),
+            incidents: Incidents::default(),
+            stored_incidents: BTreeMap::new(),
+            held_up: BTreeMap::new(),
+            clears: HashMap::new(),
         };
         scenario.replan();
         scenario
@@ -215,7 +232,18 @@ impl Scenario {
         self.replan()
     }
 
+    /// `li` clears the task, and so unblocks what waits for it.
     pub fn clear(&mut self, name: &str) -> &mut Self {
+        let (workflow, task) = name.split_once('/').unwrap();
+        let runs = self.runs.iter().filter(|(run, _)| run.0 == workflow);
+        self.records.repairs.extend(runs.map(|(_, &(run, _))| Repair {
+            run,
+            task: task.to_owned(),
+            made_at: self.now,
+            made_by: "li".to_owned(),
+            is_mark: false,
+        }));
+        *self.clears.entry(name.to_owned()).or_default() += 1;
         self.plan_with(|other, progress| match progress {
             Progress::Ended { ending, .. } if other == name || ending == InstanceState::Blocked => {
                 Progress::FRESH
@@ -266,8 +294,44 @@ impl Scenario {
         let stored = self.stored.values();
         let ended = stored.filter_map(|one| Some((one.alert.clone(), one.since..one.ended_at?)));
         self.evaluator = RuleEvaluator::restore(self.router.firing(), ended.collect());
+        self.incidents = self.read_incidents();
         (self.live_forecast, self.watching_since) = (None, self.now);
         self.cycle(false)
+    }
+
+    /// Returns the incidents as another node would read them from the store.
+    pub fn read_incidents(&self) -> Incidents {
+        let last = self.stored_incidents.keys().max().copied().unwrap_or_default();
+        let incidents = self.stored_incidents.values().cloned().collect();
+        Incidents::restore(incidents, self.held_up.values().cloned().collect(), last)
+    }
+
+    /// `li` acknowledges the firing alerts of a kind.
+    pub fn acknowledge(&mut self, kind: &str) -> &mut Self {
+        let firing = self.stored.values().filter(|tracked| tracked.ended_at.is_none());
+        for Tracked { id, alert, .. } in firing.filter(|tracked| tracked.alert.name() == kind) {
+            self.muting.acknowledged.insert(id.clone(), "li".to_owned());
+            let incident = alert.incident().and_then(|id| self.stored_incidents.get_mut(&id));
+            if let Some(incident) = incident {
+                (incident.acknowledged_at, incident.acknowledged_by) =
+                    (Some(self.now), Some("li".to_owned()));
+            }
+        }
+        self
+    }
+
+    /// Returns the status of an SLA as Tonight shows it.
+    pub fn status(&self, name: &str) -> Option<SlaStatus> {
+        let mut all = sla_statuses(self.input(), self.read_incidents()).into_iter();
+        all.find(|status| format!("{}/{}", status.workflow, status.task) == name)
+    }
+
+    /// Checks the messages for people since the last call, formatted as for [`Self::expect`].
+    #[track_caller]
+    pub fn expect_mails<const COUNT: usize>(&mut self, expected: [&str; COUNT]) -> &mut Self {
+        let mails = std::mem::take(&mut self.mails).into_iter();
+        assert_eq!(Vec::from_iter(mails.filter_map(|(at, mail)| line(&mail, at))), expected);
+        self
     }
 
     pub fn at(&mut self, text: &str) -> &mut Self {
@@ -353,28 +417,22 @@ impl Scenario {
             Remedies::default().refresh(&live, &self.models, self.with_remedies);
             self.live_forecast = Some(live);
         }
-        let mut evaluator = std::mem::take(&mut self.evaluator);
-        self.router.set_firing(evaluator.decide(self.input()), self.now);
-        self.evaluator = evaluator;
+        let (mut evaluator, mut incidents) =
+            (std::mem::take(&mut self.evaluator), std::mem::take(&mut self.incidents));
+        self.records.incidents = self.stored_incidents.values().cloned().collect();
+        self.router.set_firing(evaluator.decide(self.input(), &mut incidents), self.now);
+        let (changed, rows) = incidents.set.take_changes();
+        self.stored_incidents.extend(changed.into_iter().map(|incident| (incident.id, incident)));
+        self.held_up.extend(rows.into_iter().map(|row| {
+            ((row.incident, format!("{}/{}", row.workflow, row.task), row.scheduled_at), row)
+        }));
+        (self.evaluator, self.incidents) = (evaluator, incidents);
         let config = &self.snapshot.project.settings.alerting;
-        let notifications = self.router.decide(config, &self.muting, self.now);
-        for notification in
-            notifications.iter().filter(|notification| notification.reason != Reason::Replaced)
-        {
-            let news = notification
-                .alerts
-                .iter()
-                .filter(|entry| entry.news.is_some_and(|reason| reason != Reason::Replaced));
-            let mut titles: Vec<_> = news.map(|entry| title(&entry.alert)).collect();
-            titles.sort();
-            let minutes = (self.now - MIDNIGHT).0 / 60_000;
-            let (to, why, titles) =
-                (notification.to.name(), notification.reason.as_str(), titles.join(", "));
-            self.messages.push(format!(
-                "{:02}:{:02} {to} {why}: {titles}",
-                minutes / 60,
-                minutes % 60
-            ));
+        for notification in self.router.decide(config, &self.muting, self.now) {
+            self.messages.extend(
+                notification.for_readers(Readers::Programs).and_then(|own| line(&own, self.now)),
+            );
+            self.mails.extend(notification.for_readers(Readers::People).map(|own| (self.now, own)));
         }
         self.stored.extend(
             self.router.take_changes().into_iter().map(|tracked| (tracked.id.clone(), tracked)),
@@ -443,6 +501,7 @@ impl Scenario {
                 Some(InstanceState::Cancelled) => (InstanceState::Cancelled, None),
                 _ => continue,
             };
+            let attempts = 1 + self.clears.get(&name_of(graph, instance)).unwrap_or(&0);
             failed_instances.push(FailedInstance {
                 run,
                 workflow,
@@ -455,7 +514,7 @@ impl Scenario {
                 upstream: Vec::new(),
                 state,
                 ended_at,
-                attempts: 1,
+                attempts,
                 status,
                 message: None,
                 rule: None,
@@ -469,6 +528,19 @@ impl Scenario {
 
 fn name_of(graph: &InstanceGraph, instance: InstanceId) -> String {
     format!("{}/{}", graph.run_of(instance).workflow.name, graph.task(instance).name)
+}
+
+/// Returns `None` if the only news is that alerts were replaced.
+fn line(notification: &Notification, at: Moment) -> Option<String> {
+    let is_news = |reason| reason != Reason::Replaced;
+    let news = notification.alerts.iter().filter(|entry| entry.news.is_some_and(is_news));
+    let mut titles: Vec<_> = news.map(|entry| title(&entry.alert)).collect();
+    titles.sort();
+    let minutes = (at - MIDNIGHT).0 / 60_000;
+    let (to, why, titles) =
+        (notification.to.name(), notification.reason.as_str(), titles.join(", "));
+    is_news(notification.reason)
+        .then(|| format!("{:02}:{:02} {to} {why}: {titles}", minutes / 60, minutes % 60))
 }
 
 fn title(alert: &Alert) -> String {
