@@ -62,6 +62,8 @@ pub mod annotation {
     pub const HOLDS_UP: &str = "holds_up";
     /// The latest time at which mending the problem still saves those SLAs.
     pub const MEND_BY: &str = "mend_by";
+    /// The same time, as an SLA's owner downstream sees it.
+    pub const ON_TIME_IF_MENDED_BY: &str = "on_time_if_mended_by";
     /// The command that runs the task again.
     pub const RERUN: &str = "rerun";
     /// Who is dealing with a cause that belongs to another owner.

@@ -148,7 +148,7 @@ Result: Late · Late by: 1h 05m";
     assert_eq!(rendered(Content::Report(digest()), ["", ""], &[]).await, expected);
     let chinese = rendered(Content::Report(digest()), ["language: zh", ""], &[]).await;
     assert!(chinese.starts_with("trade 的 SLA 预测（3月2日）"), "{chinese}");
-    assert!(chinese.ends_with("结果：延误 · 延误：1小时05分"), "{chinese}");
+    assert!(chinese.ends_with("结果：延误 · 延误：1小时5分钟"), "{chinese}");
 }
 
 #[tokio::test]

@@ -24,8 +24,9 @@ const WORKFLOW = {
 };
 /** Each is the address of a page without what varies in it. */
 const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /alerts /alerts/deliveries
-  /alerts/silences /backfills /capacity /edit /releases /releases/* /runs /runs/* /runs/*/tasks/*
-  /slas /slas/*/* /workflows /workflows/* /workflows/*/tasks/*`.split(/\s+/);
+  /alerts/silences /backfills /capacity /edit /incidents /incidents/* /releases /releases/* /runs
+  /runs/* /runs/*/tasks/* /slas /slas/*/* /workflows /workflows/*
+  /workflows/*/tasks/*`.split(/\s+/);
 
 const site = new Site();
 let run;

@@ -8,6 +8,7 @@ mod features;
 mod following;
 mod forecast;
 mod idempotency;
+mod incidents;
 pub mod node;
 mod operations;
 mod preflight;

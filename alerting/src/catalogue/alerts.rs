@@ -125,14 +125,16 @@ messages! {
         "任务在队列 {queue} 等待工作节点槽位。";
     had_little_time() = "No single task was to blame: the work left little time before the deadline.",
         "没有哪个任务明显异常，但整体耗时逼近或超过了截止时间。";
+    cause_not_seen() = "It landed late, and Landfall did not see what held it up.",
+        "任务延误完成，但 Landfall 未观察到具体原因。";
     was_paused(workflow) = "The workflow {workflow} was paused.", "工作流 {workflow} 曾被暂停。";
     began_late(workflow) = "Runs of {workflow} began after their deadlines.",
         "{workflow} 的运行开始时已过截止时间。";
     owner_is_on_it(name, owner) = "{name} of {owner} is on it.", "{owner} 的 {name} 正在处理。";
     owner_has_acknowledged(owner) = "{owner} has acknowledged it.", "{owner} 已确认，正在处理。";
-    owner_is_responsible(owner) = "It is for {owner} to mend. They have yet to acknowledge it.",
+    owner_is_responsible(owner) = "Its owner, {owner}, has yet to acknowledge it.",
         "由 {owner} 负责，对方尚未确认。";
-    owner_is_retrying(owner) = "It belongs to {owner}, and is retried automatically.",
+    owner_is_retrying(owner) = "Its owner is {owner}, and it is retried automatically.",
         "由 {owner} 负责，正在自动重试。";
     owner_is_rerunning(name, owner) = "{name} has cleared it for {owner}, and it runs again.",
         "{name} 已重跑 {owner} 的任务。";
@@ -144,6 +146,7 @@ messages! {
     fix_and_rerun() = "Fix it, then rerun it. The tasks that it blocks then run automatically.",
         "请修复后重跑，被阻塞的任务会自动继续。";
     rerun_in(source) = "Clear the task in {source}.", "请在 {source} 中重跑该任务。";
+    failed_again() = "It has failed again after a clear. ", "重跑后再次失败。";
     runs_again() = "It was cleared, and has not succeeded yet.", "已重跑，尚未完成。";
     rerun_succeeded() = "It was rerun, and succeeded.", "重跑已成功。";
     marked_as_done() = "It was marked as done, without running.", "已手动标记为完成，未实际运行。";

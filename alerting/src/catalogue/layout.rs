@@ -20,6 +20,7 @@ names! {
     Incident = "Incident", "事件编号";
     HoldsUp = "Holds up", "影响的 SLA";
     MendBy = "Mend by", "最晚修复时间";
+    OnTimeIfMendedBy = "On time if mended by", "在此前修复即可按时";
     Rerun = "To rerun", "重跑命令";
     HandledBy = "Who is on it", "处理情况";
     MendedBy = "Mended by", "修复人";

@@ -79,7 +79,7 @@ impl ReaderContext<'_> {
         entries.sort_by_cached_key(|entry| rank(entry));
         let lines = self.with_counts(&entries);
         let is_recovery = entries.first().is_some_and(|entry| entry.ended_at.is_some());
-        let (mut in_full, mut shown) = (0, HashSet::new());
+        let (mut in_full, mut shown, mut explained) = (0, HashSet::new(), None);
         let items = lines.iter().take(max_items).map(|&(entry, count)| {
             let is_important = entry.ended_at.is_some() == is_recovery
                 && entry.alert.annotation(DEADLINE).is_some();
@@ -88,6 +88,16 @@ impl ReaderContext<'_> {
             let mut item = self.item(entry, count, !is_full);
             if is_recovery && entry.ended_at.is_none() {
                 item.title.insert_str(0, &self.localize(catalogue::still_open_prefix()));
+            }
+            // An incident's own alert, which comes first, has said all about its cause.
+            if explained.is_some() && explained == entry.alert.annotation(INCIDENT) {
+                item.facts.retain(|fact| !CLOSING.contains(&&*fact.name));
+            } else if [HOLDS_UP, RERUN, LANDED]
+                .iter()
+                .any(|name| entry.alert.annotation(name).is_some())
+                && entry.alert.annotation(DEADLINE).is_none()
+            {
+                explained = entry.alert.annotation(INCIDENT).filter(|_| is_full);
             }
             item.facts.retain(|fact| {
                 !(is_full && CLOSING.contains(&&*fact.name))

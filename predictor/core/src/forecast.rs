@@ -31,7 +31,7 @@ pub struct Forecast {
     pub latest_starts: Vec<Option<Moment>>,
     pub samples: u32,
     /// The instance behind each of `failed_slas`.
-    failed_subjects: Vec<InstanceId>,
+    pub failed_subjects: Vec<InstanceId>,
     /// By row.
     pub(crate) failure_probabilities: Vec<FailureProbabilities>,
 }

@@ -95,9 +95,20 @@ impl LiveForecast {
         planner: &mut PriorityPlanner,
         evidence: &Evidence,
     ) -> Result<Self, TooManySamples> {
+        Self::within(REFRESH_BUDGET, snapshot, models, planner, evidence)
+    }
+
+    /// Like [`Self::of`], with another number of samples.
+    pub fn within(
+        budget: SampleBudget,
+        snapshot: Snapshot,
+        models: &mut Models,
+        planner: &mut PriorityPlanner,
+        evidence: &Evidence,
+    ) -> Result<Self, TooManySamples> {
         let began = Instant::now();
         let mut input = evidence.simulation_input(&snapshot, models);
-        let mut simulator = Simulator::new(&input, models, REFRESH_BUDGET.sampling(&input))?;
+        let mut simulator = Simulator::new(&input, models, budget.sampling(&input))?;
         // Plan priorities first, so that alerts are based on the order that will be used.
         let uses_forecast_priorities =
             snapshot.project.definitions.prioritize == Prioritize::Forecast;

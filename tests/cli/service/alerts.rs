@@ -107,10 +107,10 @@ async fn a_slow_upstream_is_told_before_the_deadline_and_then_its_recovery(inbox
     let risk = served.inbox.wait_for("trade", "orders/extract has run for").await;
     assert!(now() < deadline);
     assert!(risk.contains("SlaAtRisk") || risk.contains("SLA at risk: orders/report"), "{risk}");
+    served.inbox.wait_for("people", "Look at the log of orders/extract").await;
     served.project.open_gate();
-    let recovery = served.inbox.wait_for("trade", "to spare").await;
+    let recovery = served.inbox.wait_for("trade", "esolved").await;
     assert!(recovery.contains("\"resolved\"") || recovery.starts_with("[Resolved]"), "{recovery}");
-    assert_eq!(served.inbox.of("people").await, [""; 0]);
 }
 
 async fn one_failure_that_blocks_fifty_tasks_makes_one_message_for_each_owner(inbox: Inbox) {

@@ -101,6 +101,13 @@ impl<'a> HistoryReplay<'a> {
         Ok((self.build_input(at, Scope::HorizonAndSyntheticRuns(horizon))?.input, &self.models))
     }
 
+    /// Returns the models at `at`, for an input that is built elsewhere. They know each run by its
+    /// position in the history.
+    pub fn models_at(&mut self, at: Moment) -> &mut Models {
+        self.learn_until(at);
+        &mut self.models
+    }
+
     /// Forecasts the runs that are unfinished at `at` or that tick within `horizon`.
     pub fn forecast(
         &mut self,

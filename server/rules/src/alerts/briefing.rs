@@ -7,7 +7,7 @@ use landfall_model::time::Moment;
 use landfall_store::{HeldUp, Incident, IncidentKey, IncidentKind};
 
 use super::alert_ext::AlertExt as _;
-use super::cause::{Cause, is_blocking};
+use super::cause::{Cause, is_blocking, is_usual};
 use super::context::RuleContext;
 use super::estimate::estimate;
 use super::incident_set::Entry;
@@ -48,7 +48,8 @@ pub fn brief(
             .with(annotation::MENDED_BY, "")
             .with(annotation::REMINDERS, "off")
     } else {
-        let has_something_to_do = is_active && incident.kind != IncidentKind::Tight;
+        let has_something_to_do =
+            is_kind(&alert, &[SlaMissed, QueueBackedUp]) || (is_active && !is_usual(incident.kind));
         let alert = alert.with(annotation::REMINDERS, if has_something_to_do { "" } else { "off" });
         let is_urgent = is_kind(&alert, &[SlaAtRisk]) && was_critical;
         if is_urgent { alert.critical() } else { alert }
@@ -95,7 +96,7 @@ fn by_root(incidents: &Incidents, alert: &Alert) -> Option<IncidentKey> {
     found.map(|incident| incident.id)
 }
 
-/// The alert is critical if the cause stops an SLA, or makes its miss all but certain.
+/// The alert is critical if the cause stops an SLA, or makes its miss likelier than not.
 fn of_cause(
     context: &RuleContext<'_>,
     entry: &Entry,
@@ -110,13 +111,14 @@ fn of_cause(
             Some((context.find(&row.workflow, &row.task, row.scheduled_at)?, row.deadline?))
         })
     };
-    let is_hopeless = |(instance, deadline)| {
+    let is_likely_late = |(instance, deadline)| {
         deadline < context.now
-            || estimate(context, instance, deadline).is_some_and(|estimate| estimate.is_hopeless())
+            || estimate(context, instance, deadline)
+                .is_some_and(|estimate| estimate.is_reliable && estimate.on_time_probability < 0.5)
     };
     let is_urgent = match is_blocked {
         true => slas().next().is_some(),
-        false => is_active && is_kind(&alert, &[TaskSlow]) && planned().any(is_hopeless),
+        false => is_active && is_kind(&alert, &[TaskSlow]) && planned().any(is_likely_late),
     };
     let mend_by =
         planned().filter_map(|(instance, _)| context.predictions.of(instance).mend_by).min();

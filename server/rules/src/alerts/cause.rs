@@ -99,6 +99,11 @@ pub fn is_event(kind: IncidentKind) -> bool {
     is_blocking(kind) || matches!(kind, Retried | Slow | LateArrival)
 }
 
+/// Returns whether such a cause is part of an ordinary night, with nothing to mend.
+pub fn is_usual(kind: IncidentKind) -> bool {
+    matches!(kind, IncidentKind::Slots | IncidentKind::Tight)
+}
+
 /// Returns the shortest delay that matters to an SLA.
 pub fn material_delay(context: &RuleContext<'_>, instance: InstanceId, deadline: Moment) -> Millis {
     Millis((deadline - context.tick(instance)).0 / MATERIAL_FRACTION)
@@ -131,7 +136,7 @@ fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Opti
     })
 }
 
-/// Returns the likeliest failure, if the instance would be on time without failures.
+/// Returns the likeliest failure, if the instance is at risk only because of failures.
 fn of_failure_risk(
     context: &RuleContext<'_>,
     instance: InstanceId,
@@ -139,7 +144,8 @@ fn of_failure_risk(
 ) -> Option<Cause> {
     let prediction = context.predictions.of(instance);
     let [.., latest] = prediction.row?.end?;
-    let has_time = latest + context.settings.sla_margin <= deadline;
+    let has_time = latest + context.settings.sla_margin <= deadline
+        && prediction.row?.on_time_probability? < context.settings.sla_probability;
     let (failing, probability) = prediction.likeliest_failure.filter(|_| has_time)?;
     let text = catalogue::may_fail_in_time(&name(context, failing), &(probability * 100.0).round());
     Some(Cause::at(context, IncidentKind::LikelyToFail, failing, text))

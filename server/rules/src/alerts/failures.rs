@@ -41,8 +41,10 @@ pub fn failed(context: &RuleContext<'_>, incidents: &Incidents, raised: &mut Vec
     for failure in failed_instances(context, InstanceState::Failed) {
         let effect = effects.get(&format!("{}/{}", failure.workflow, failure.task)).copied();
         let severity = effect.unwrap_or(Severity::Warning);
+        let repair = context.repair(failure.run, &failure.task).filter(|repair| !repair.is_mark);
+        let again = repair.map(|_| catalogue::failed_again()).unwrap_or_default();
         let mut alert = (base_alert(TaskFailed, severity, failure))
-            .summary(describe_failure(failure))
+            .summary(again.and(describe_failure(failure)))
             .with(annotation::OCCURRENCE, failure.attempts)
             .with_text(annotation::REMEDY, catalogue::fix_and_rerun())
             .with_text(annotation::RERUN, rerun(context, failure));

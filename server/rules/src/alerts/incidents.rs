@@ -11,7 +11,7 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use landfall_store::{FailedInstance, HeldUp, Incident, IncidentKey, IncidentKind, SlaMiss};
 
-use super::cause::{self, Cause, is_blocking, is_event};
+use super::cause::{self, Cause, is_blocking, is_event, is_usual};
 use super::closing::{self, is_abandoned};
 use super::context::{EXPIRY_GRACE, InstanceName, RuleContext};
 use super::estimate::{estimate, run_label_of, watched_slas};
@@ -120,7 +120,10 @@ impl Incidents {
             _ => return,
         };
         let Choice { cause, incident, is_active } = self.choose(context, instance, deadline);
-        if !is_clear && cause.kind == IncidentKind::Tight {
+        if !is_clear
+            && is_usual(cause.kind)
+            && !self.is_owner_warned(&cause.root, context.owner(instance))
+        {
             return;
         }
         let id = incident.unwrap_or_else(|| self.set.open_for(&cause, context.now));
@@ -130,6 +133,14 @@ impl Incidents {
             self.active.insert(id, cause.clone());
         }
         self.causes.insert(name, cause);
+    }
+
+    /// Returns whether an owner has an SLA at risk from this root, so that another adds no message.
+    fn is_owner_warned(&self, root: &str, owner: Option<String>) -> bool {
+        let entries =
+            self.set.open_with_root(root).filter_map(|incident| self.set.get(incident.id));
+        let mut rows = entries.flat_map(|entry| entry.held_up.values());
+        rows.any(|row| row.is_cause && row.landed_at.is_none() && row.owner == owner)
     }
 
     /// Something that blocks the SLA comes first. Otherwise an event stays the cause unless another
@@ -230,7 +241,7 @@ impl Incidents {
                     ..Cause::new(
                         IncidentKind::Tight,
                         format!("{workflow}/{task}"),
-                        catalogue::had_little_time(),
+                        catalogue::cause_not_seen(),
                     )
                 },
             };

@@ -67,9 +67,14 @@ impl<'a> Predictions<'a> {
                 (forecast.latest_starts[earlier], live.usual[earlier]);
             prediction.expected = live.expected[earlier];
         }
-        for (row, (_, subject)) in forecast.rows.iter().zip(&forecast.subjects) {
+        let subjects = forecast.subjects.iter().map(|subject| subject.1);
+        let failed =
+            forecast.failed_slas.iter().zip(forecast.failed_subjects.iter().copied().map(Some));
+        for (row, subject) in forecast.rows.iter().zip(subjects).chain(failed) {
             if let Some(instance) = subject.and_then(|earlier| counterparts[earlier.index()]) {
-                self.0[instance.index()].row = Some(row);
+                let prediction = &mut self.0[instance.index()];
+                (prediction.row, prediction.mend_by) = (Some(row), row.mend_by);
+                prediction.is_waiting_for_arrival = row.is_waiting_for_arrival;
             }
         }
     }

@@ -33,7 +33,9 @@ pub fn simulated(context: &RuleContext<'_>, instance: InstanceId) -> Option<Text
     };
     // Use the same English text as `landfall explain`.
     let action = Text { english: remedy.action.clone(), ..action };
-    // UNTRIED
+    if remedy.extrapolation.is_some() {
+        return Some(catalogue::untried_remedy(&action));
+    }
     let [before, after] = [remedy.on_time_before, remedy.on_time_after]
         .map(|probability| (probability * 100.0).round());
     let text = catalogue::try_remedy(&action, &before, &after);

@@ -6,6 +6,7 @@ use landfall_alerting::{Alert, Severity, Term, annotation, label};
 use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
+use landfall_store::IncidentKind;
 
 use super::alert_ext::AlertExt as _;
 use super::briefing::is_downstream;
@@ -58,10 +59,17 @@ pub fn at_risk(context: &RuleContext<'_>, incidents: &Incidents, raised: &mut Ve
                         Some(_) => catalogue::cannot_land_until_mended(),
                         None => catalogue::cannot_land(),
                     });
+                    let mend_by = context.predictions.of(instance).mend_by;
+                    if let Some(at) = mend_by.filter(|&at| at > context.now) {
+                        alert = alert.with_time(
+                            annotation::ON_TIME_IF_MENDED_BY,
+                            Moment(at.0 / 1000 * 1000),
+                        );
+                    }
                 }
-                if (estimate.is_blocked || estimate.is_hopeless())
-                    && !is_downstream(incident, &alert)
-                {
+                let is_urgent = estimate.is_blocked
+                    || (estimate.is_hopeless() && incident.kind != IncidentKind::Slots);
+                if is_urgent && !is_downstream(incident, &alert) {
                     alert = alert.critical();
                 }
                 incidents

@@ -1,4 +1,4 @@
-//! Remembers, for each SLA, the task on its critical path that has lost the most time. By the time
+//! Remembers, for each SLA, the task on or near its critical path that has lost the most time. By the time
 //! that the SLA is at risk, that task may have ended.
 
 use std::collections::HashMap;
@@ -45,17 +45,13 @@ impl Setbacks {
                 Setback { cause, is_current: false, is_severe }
             });
             let bottleneck = contention::bottleneck(context, sla);
-            let since = match context.progress(bottleneck) {
-                Progress::Running { since, .. } => Some(since),
-                Progress::Waiting { not_before: Some(_), .. } => Some(context.now),
-                _ => None,
-            };
-            let current = since.and_then(|since| {
-                let name = context.instance_name(bottleneck);
-                let first = started.get(&name).map_or(since, |&first| first.min(since));
-                self.started.insert(name, first);
-                setback(context, bottleneck, first)
+            let candidates =
+                contention::near_critical(context, sla).into_iter().chain([bottleneck]);
+            let current = candidates.filter_map(|task| {
+                let setback = setback(context, task, self.first_start(context, task, &started)?)?;
+                (task == bottleneck || setback.is_severe).then_some(setback)
             });
+            let current = current.max_by_key(|setback| setback.cause.delay);
             let kept = match (earlier, current) {
                 (Some(earlier), Some(current))
                     if earlier.cause.delay > current.cause.delay
@@ -67,6 +63,29 @@ impl Setbacks {
             };
             self.largest.extend(kept.map(|setback| (name, setback)));
         }
+    }
+
+    /// Returns and remembers when a task first started. `earlier` is from the last update.
+    fn first_start(
+        &mut self,
+        context: &RuleContext<'_>,
+        task: InstanceId,
+        earlier: &HashMap<InstanceName, Moment>,
+    ) -> Option<Moment> {
+        let since = match context.progress(task) {
+            Progress::Running { since, .. } => since,
+            Progress::Waiting { not_before: Some(_), .. } => context.now,
+            _ => return None,
+        };
+        let name = context.instance_name(task);
+        // A task that someone has cleared starts afresh.
+        let repair = context.run_key(task).and_then(|run| context.repair(run, &name.1));
+        let first = earlier
+            .get(&name)
+            .filter(|&&first| repair.is_none_or(|repair| repair.made_at <= first));
+        let first = first.map_or(since, |&first| first.min(since));
+        self.started.insert(name, first);
+        Some(first)
     }
 
     pub fn of(&self, sla: &InstanceName) -> Option<&Setback> {
@@ -93,7 +112,8 @@ fn setback(context: &RuleContext<'_>, instance: InstanceId, started: Moment) -> 
         return Some(Setback { cause, is_current: true, is_severe: true });
     }
     let usual = usual.filter(|usual| overrun.as_seconds() > MIN_OVERRUN * usual.as_seconds())?;
-    let is_deferred = matches!(context.progress(instance), Progress::Waiting { .. });
+    // Only a sensor starts again without having failed.
+    let is_deferred = attempt_start > started;
     let cause = if prediction.is_waiting_for_arrival || is_deferred {
         at(IncidentKind::LateArrival, catalogue::waits_for_arrival(&name, &length(overrun)))
             .afterwards(catalogue::arrived_late(&name, &length(overrun)))

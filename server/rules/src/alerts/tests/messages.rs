@@ -7,11 +7,12 @@ use landfall_store::Origin;
 
 use super::scenario::{Scenario, time};
 use super::{ORDERS, USERS, USUAL};
+use crate::Verdict;
 
 #[test]
 fn the_owner_of_the_cause_gets_the_urgent_message_and_those_downstream_the_new_time() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
-    scenario.at("01:10").fail("users/snapshot").at("01:20");
+    scenario.has_been_mended("users/snapshot", 45).at("01:10").fail("users/snapshot").at("01:20");
     let field = |name| scenario.alert_field("TaskFailed", name);
     assert_eq!((field("severity"), field("holds_up")), ("critical", "orders/report"));
     assert!(field("rerun").starts_with("landfall clear users/snapshot --run "));
@@ -21,7 +22,7 @@ fn the_owner_of_the_cause_gets_the_urgent_message_and_those_downstream_the_new_t
 
     let field = |name| scenario.alert_field("SlaAtRisk", name);
     assert_eq!((field("severity"), field("remedy")), ("warning", ""));
-    assert!(field("handled_by").starts_with("It is for people to mend."));
+    assert!(field("handled_by").starts_with("Its owner, people,"));
     assert!(field("expected") > &*time("03:20").timestamp().to_string());
     scenario.acknowledge("TaskFailed").at("01:21");
     assert_eq!(scenario.alert_field("SlaAtRisk", "handled_by"), "li of people is on it.");
@@ -36,7 +37,7 @@ fn a_recovery_waits_for_the_rerun_and_says_who_mended_it_and_when_the_data_lande
         "01:10 people new: TaskFailed users/snapshot",
         "01:10 trade new: SlaAtRisk orders/report, TaskBlocked orders/report",
         "06:30 people recovered: TaskFailed users/snapshot",
-        "07:01 trade new: SlaMissed orders/report",
+        "07:00 trade new: SlaMissed orders/report",
         "07:30 trade recovered: SlaMissed orders/report, TaskBlocked orders/report",
     ]);
     for (kind, landed) in [("TaskFailed", "06:30"), ("SlaMissed", "07:30")] {
@@ -79,13 +80,20 @@ fn one_slow_task_sends_three_mails() {
 
 #[test]
 fn healthy_runs_that_meet_a_tight_sla_send_nothing() {
-    let tight = "name: sync\nschedule: '0 1-5 * * *'\nowner: trade
-tasks: {copy: {shell: 'true', sla: {within: 605s}}}";
-    let mut scenario = Scenario::new("", &[tight], &[("sync/copy", 10)]);
-    let chance = scenario.at("00:30").status("sync/copy").unwrap().on_time_probability.unwrap();
-    assert!(chance < 0.7, "the SLA is at risk by the plain rule: {chance}");
+    // The first deadline that is met more often than not.
+    let tight = (570..630).step_by(2).find_map(|seconds| {
+        let sync = format!(
+            "name: sync\nschedule: '0 1-5 * * *'\nowner: trade
+tasks: {{copy: {{shell: 'true', sla: {{within: {seconds}s}}}}}}"
+        );
+        let mut scenario = Scenario::new("", &[&sync], &[("sync/copy", 10)]);
+        let status = scenario.at("00:01").status("sync/copy")?;
+        (status.on_time_probability? > 0.55).then_some((scenario, status.verdict))
+    });
+    let (mut scenario, verdict) = tight.unwrap();
+    assert_eq!(verdict, Verdict::AtRisk);
     for hour in 1..=5 {
-        scenario.at(&format!("{hour}:10")).succeed("sync/copy");
+        scenario.at(&format!("{hour}:09")).succeed("sync/copy");
     }
     scenario.at("06:00").expect([]);
 }

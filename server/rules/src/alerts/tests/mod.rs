@@ -3,6 +3,7 @@
 mod failures;
 mod incidents;
 mod messages;
+mod nights;
 mod reports;
 mod scenario;
 mod service;

@@ -47,6 +47,8 @@ type RunName = (String, Moment);
 
 pub struct Scenario {
     pub now: Moment,
+    /// The start of the day whose ticks are planned.
+    midnight: Moment,
     pub slots: QueueSlots,
     pub origin: Origin,
     pub paused: Vec<&'static str>,
@@ -59,15 +61,17 @@ pub struct Scenario {
     pub rejection: Option<&'static str>,
     pub records: Records,
     pub muting: Muting,
-    snapshot: Snapshot,
-    readings: Arc<Readings>,
+    pub snapshot: Snapshot,
+    pub readings: Arc<Readings>,
     models: Models,
-    live_forecast: Option<LiveForecast>,
+    pub live_forecast: Option<LiveForecast>,
     /// Each run's id, and when it was made.
     runs: HashMap<RunName, (RunKey, Moment)>,
+    /// The ids to give to runs, in place of a count.
+    pub run_keys: HashMap<RunName, RunKey>,
     evaluator: RuleEvaluator,
     router: Router,
-    stored: BTreeMap<String, Tracked>,
+    pub stored: BTreeMap<String, Tracked>,
     watching_since: Moment,
     messages: Vec<String>,
     /// What people have been sent, as opposed to the `messages` that programs get.
@@ -77,7 +81,7 @@ pub struct Scenario {
     pub stored_incidents: BTreeMap<IncidentKey, Incident>,
     pub held_up: BTreeMap<(IncidentKey, String, Moment), HeldUp>,
     /// How often each task has been cleared.
-    clears: HashMap<String, u32>,
+    pub clears: HashMap<String, u32>,
 }
 
 /// Hours may go past 24.
@@ -141,14 +145,20 @@ impl Scenario {
                 learn(&mut models, name, started_at, length, AttemptStatus::Success);
             }
         }
-        let project = project(settings, workflows);
+        let mut scenario = Self::of(project(settings, workflows), models, MIDNIGHT, MIDNIGHT);
+        scenario.replan();
+        scenario
+    }
+
+    /// Starts at `now`, with nothing planned yet.
+    pub fn of(project: Arc<Project>, models: Models, midnight: Moment, now: Moment) -> Self {
         let empty = InstanceGraph::expand(&project.definitions, None, Vec::new(), |_, _| {
             UpstreamLookup::Missing
         });
         let graph = Arc::new(empty.unwrap());
         let (plan, ranks) = (graph.plan().clone(), Ranks::graph(graph.plan()));
         let snapshot = Snapshot {
-            at: MIDNIGHT,
+            at: now,
             term: Term { epoch: 1, length: STEP },
             dispatcher: Dispatcher::restore(plan, ranks, |_| Progress::FRESH),
             graph,
@@ -160,8 +170,9 @@ impl Scenario {
             unplaced: Default::default(),
             stops_short: Default::default(),
         };
-        let mut scenario = Self {
-            now: MIDNIGHT,
+        Self {
+            now,
+            midnight,
             slots: [("*".to_owned(), 16)].into(),
             origin: Origin::Schedule,
             paused: Vec::new(),
@@ -178,19 +189,18 @@ impl Scenario {
             models,
             live_forecast: None,
             runs: HashMap::new(),
+            run_keys: HashMap::new(),
             evaluator: RuleEvaluator::default(),
             router: Router::default(),
             stored: BTreeMap::new(),
-            watching_since: MIDNIGHT,
+            watching_since: now,
             messages: Vec::new(),
             mails: Vec::new(),
             incidents: Incidents::default(),
             stored_incidents: BTreeMap::new(),
             held_up: BTreeMap::new(),
             clears: HashMap::new(),
-        };
-        scenario.replan();
-        scenario
+        }
     }
 
     /// Trains the models on attempts of which half failed.
@@ -201,6 +211,22 @@ impl Scenario {
             let started_at = MIDNIGHT - Millis::hours(21 - number);
             learn(&mut self.models, name, started_at, Millis::hours(1), status);
         }
+        self
+    }
+
+    /// Trains the models on a failure that someone reran this many minutes later.
+    pub fn has_been_mended(&mut self, name: &str, minutes: i64) -> &mut Self {
+        let (workflow, task) = name.split_once('/').unwrap();
+        let (task, tick) = (self.models.task(workflow, task), MIDNIGHT - Millis::hours(23));
+        let failure = observation(task, tick, Millis::minutes(1), AttemptStatus::Failed);
+        let rerun = observation(
+            task,
+            tick + Millis::minutes(minutes),
+            Millis::hours(1),
+            AttemptStatus::Success,
+        );
+        self.models.learn(&failure);
+        self.models.learn(&Observation { run: failure.run, ..rerun });
         self
     }
 
@@ -269,7 +295,7 @@ impl Scenario {
         };
         let definitions = &earlier.project.definitions;
         let runs = definitions.workflows.values().flat_map(|workflow| {
-            let ticks = workflow.timetable.ticks(MIDNIGHT, time("24:00"));
+            let ticks = workflow.timetable.ticks(self.midnight, self.midnight + Millis::days(1));
             ticks.map(|tick| planned(workflow, tick))
         });
         let find = |workflow: &Arc<Workflow>, wanted| match wanted {
@@ -402,7 +428,7 @@ impl Scenario {
         }
     }
 
-    fn cycle(&mut self, forecast: bool) -> &mut Self {
+    pub fn cycle(&mut self, forecast: bool) -> &mut Self {
         self.dispatch();
         self.record();
         if !self.is_watched {
@@ -453,7 +479,8 @@ impl Scenario {
             let (run, next) = (graph.run(run), RunKey(self.runs.len() as i64 + 1));
             let name = (run.workflow.name.clone(), run.tick.at);
             if run.tick.at <= self.now && !run.settings.paused {
-                self.runs.entry(name.clone()).or_insert((next, self.now));
+                let key = self.run_keys.get(&name).copied().unwrap_or(next);
+                self.runs.entry(name.clone()).or_insert((key, self.now));
             }
             self.runs.get(&name).map(|&(key, _)| RecordedRun { key, origin: self.origin })
         });
@@ -526,7 +553,7 @@ impl Scenario {
     }
 }
 
-fn name_of(graph: &InstanceGraph, instance: InstanceId) -> String {
+pub fn name_of(graph: &InstanceGraph, instance: InstanceId) -> String {
     format!("{}/{}", graph.run_of(instance).workflow.name, graph.task(instance).name)
 }
 

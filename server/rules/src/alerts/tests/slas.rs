@@ -46,7 +46,7 @@ fn a_risk_is_resent_only_when_it_is_much_worse() {
     assert!(
         messages[1..].iter().all(|message| message.ends_with("worse: SlaAtRisk orders/report"))
     );
-    assert_eq!(scenario.alert_field("SlaAtRisk", "severity"), "critical");
+    assert_eq!(scenario.mails.len(), 1, "people are told only when its severity rises");
 }
 
 /// The report is expected at about 03:00, with four hours to spare.
