@@ -1,13 +1,12 @@
 //! One SLA: its status, what it waits for, how its forecast changed, and its history.
 
-use landfall_alerting::label;
 use landfall_app::records::{OutcomeFilter, RunKey, SlaOutcome, StoredForecast};
 use landfall_app::use_cases::forecast::{latest_forecast, sla_statuses};
 use landfall_app::use_cases::history::{forecasts_of, landings_of, sla_outcomes};
-use landfall_app::use_cases::statistics::labels_of_misses;
+use landfall_app::use_cases::incidents::get_incident;
 use landfall_app::{AppError, Result};
 use landfall_model::time::Moment;
-use landfall_rules::{RootCause, SlaStatus, Verdict};
+use landfall_rules::{SlaStatus, Verdict};
 use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, spans};
 
 use crate::links;
@@ -28,6 +27,8 @@ struct SlaInstance<'a> {
     tick: Moment,
     deadline: Moment,
     landed_at: Option<Moment>,
+    /// The incident that caused a miss.
+    incident: Option<i64>,
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
@@ -68,7 +69,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let what_if =
         is_open.then(|| simulations::what_if_form(format!("/previews/what-if/{about}"), subjects));
     Ok(page
-        .with(summary(&request, &sla, status).with(past_cause(&request, &sla).await?))
+        .with(
+            summary(&request, &sla, status)
+                .with(past_cause(&request, &sla).await?.filter(|_| status.is_none())),
+        )
         .with(timeline)
         .with(explanation)
         .with(what_if)
@@ -94,6 +98,7 @@ impl<'a> SlaInstance<'a> {
         };
         let outcome = sla_outcomes(request, &filter, 1).await?.pop();
         let landed_at = outcome.as_ref().and_then(|outcome| outcome.landed_at);
+        let incident = outcome.as_ref().and_then(|outcome| Some(outcome.incident?.0));
         let build = |owner, run, tick, deadline| Self {
             workflow,
             task,
@@ -102,6 +107,7 @@ impl<'a> SlaInstance<'a> {
             tick,
             deadline,
             landed_at,
+            incident,
         };
         if let Some(SlaOutcome { owner, run, scheduled_at, deadline, .. }) = outcome {
             return Ok(build(owner, Some(run), scheduled_at, deadline));
@@ -140,6 +146,9 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
             }
             Some(end) => {
                 let range = spans!["80%: ", clock.range(end, span)];
+                let range = range.and(
+                    (status.verdict == Verdict::Stuck).then_some(", if mended in the usual time"),
+                );
                 vec![
                     Tile::new("Expected to land", clock.within(end[1], span), range),
                     Tile::new("Margin", margin(end[1], deadline), "at the likeliest"),
@@ -149,10 +158,10 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
         });
         let importance = format!("importance {} of 5", status.importance);
         tiles.push(Tile::new("On time", sla_card::chance(status), importance));
-        section = section.with(status.cause.as_ref().map(|cause| {
-            let tone = sla_card::state(status).tone;
-            Block::notice(tone, "Cause", sla_card::advice(cause))
-        }));
+        let advice = sla_card::advice(request, status);
+        section = section.with(
+            advice.map(|advice| Block::notice(sla_card::state(status).tone, "Cause", advice)),
+        );
     } else if sla.landed_at.is_none() && deadline > clock.now {
         let next = spans!["See the current run: ", links::sla(sla.workflow, sla.task, None)];
         section = section.with(Block::notice(Tone::Idle, "This run is not watched now", next));
@@ -160,20 +169,13 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
     section.with(Block::Tiles(tiles))
 }
 
-/// Returns the root cause of a late landing, from its alert.
+/// Returns the cause of a miss that is no longer forecast, from its incident.
 async fn past_cause(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Option<Block>> {
-    let SlaInstance { workflow, task, deadline, .. } = *sla;
-    let Some(landed_at) = sla.landed_at.filter(|&at| at > deadline) else { return Ok(None) };
-    let misses = labels_of_misses(request, deadline, landed_at).await?;
-    let root = misses.into_iter().find_map(|mut labels| {
-        let is_own = labels.get(label::WORKFLOW)? == workflow && labels.get(label::TASK)? == task;
-        labels.remove(label::ROOT_CAUSE).filter(|_| is_own)
-    });
-    Ok(root.map(|root| {
-        let cause = RootCause { root: root.clone(), run: None, text: root.clone(), remedy: None };
-        let link = Link::new(root, sla_card::root_link(&cause).href);
-        Block::notice(Tone::Bad, "Cause", spans!["It was held up by ", link, "."])
-    }))
+    let Some(id) = sla.incident else { return Ok(None) };
+    let incident = get_incident(request, id).await?.incident;
+    let owner = incident.owner.map(|owner| format!(" Its owner is {owner}."));
+    let detail = spans![prose(&incident.cause), owner, " See ", links::incident(id), "."];
+    Ok(Some(Block::notice(Tone::Bad, "Cause", detail)))
 }
 
 /// Returns the timeline and suggested what-if subjects, if the instance is in the forecast.

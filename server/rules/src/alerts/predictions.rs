@@ -30,6 +30,11 @@ pub struct InstancePrediction<'a> {
     /// The forecast is unreliable: the instance or its upstream has no history, runs only after a
     /// failure, or lacks a worker or run that may still appear.
     pub is_guessed: bool,
+    /// For an SLA behind a failure: the latest time at which a repair still saves it. `None` until
+    /// a forecast knows of the failure.
+    pub mend_by: Option<Moment>,
+    /// The task ends when data arrives from outside, so restarting it does not help.
+    pub is_waiting_for_arrival: bool,
     /// The end with no slot waits, p10 durations, and zero for tasks without history.
     pub earliest_end: Moment,
     /// The likeliest failure among the instance and its unfinished upstream, with its probability.
@@ -62,9 +67,14 @@ impl<'a> Predictions<'a> {
                 (forecast.latest_starts[earlier], live.usual[earlier]);
             prediction.expected = live.expected[earlier];
         }
-        for (row, (_, subject)) in forecast.rows.iter().zip(&forecast.subjects) {
+        let subjects = forecast.subjects.iter().map(|subject| subject.1);
+        let failed =
+            forecast.failed_slas.iter().zip(forecast.failed_subjects.iter().copied().map(Some));
+        for (row, subject) in forecast.rows.iter().zip(subjects).chain(failed) {
             if let Some(instance) = subject.and_then(|earlier| counterparts[earlier.index()]) {
-                self.0[instance.index()].row = Some(row);
+                let prediction = &mut self.0[instance.index()];
+                (prediction.row, prediction.mend_by) = (Some(row), row.mend_by);
+                prediction.is_waiting_for_arrival = row.is_waiting_for_arrival;
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Nights on a virtual clock, with the real dispatcher, forecast and router.
 
 mod failures;
+mod incidents;
+mod messages;
+mod nights;
 mod reports;
 mod scenario;
 mod service;
