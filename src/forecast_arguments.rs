@@ -2,20 +2,23 @@
 
 use std::io::{self, Write as _};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
+use landfall_live::past::{Past, explain_stored};
 use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::forecast::Sampling;
 use landfall_predictor::history::History;
 use landfall_predictor::replay::HistoryReplay;
+use landfall_predictor::review::{PastTarget, Retrospective};
 use landfall_project::Project;
 use serde::Serialize;
 
 use crate::client::Remote;
 use crate::failure::Failure;
-use crate::service_options::Database;
+use crate::service_options::{Database, with_store};
 use crate::{history_file, project_folder, stored_history, time_arguments};
 
 #[derive(Args)]
@@ -41,7 +44,7 @@ pub struct ForecastArguments {
     url: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 pub struct SamplingArguments {
     /// Nights to simulate [default: 1000, falling to 200 for the largest graphs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
@@ -76,7 +79,26 @@ impl ForecastArguments {
         Ok((history.is_none() && is_default && remote.is_known()?).then_some(remote))
     }
 
-    pub fn load(self) -> Result<Loaded, Failure> {
+    /// Explains a past run from the history file, or else from the project's store.
+    pub fn explain_past(
+        &self,
+        loaded: Loaded,
+        target: PastTarget,
+    ) -> Result<Option<Retrospective>, Failure> {
+        let Loaded { project, history, at, .. } = loaded;
+        match project {
+            _ if history.runs.is_empty() => Ok(None),
+            Some(project) if self.history.is_none() => {
+                let home = Remote::new(self.directory.clone(), None).project();
+                with_store(&self.database.existing(&home)?, async |store| {
+                    Ok(explain_stored(store, Arc::new(project), target, at).await?)
+                })
+            }
+            project => Ok(Past::of_file(history, at).explain(project.as_ref(), &target)),
+        }
+    }
+
+    pub fn load(&self) -> Result<Loaded, Failure> {
         let home = Remote::new(self.directory.clone(), None).project();
         let directory = if self.history.is_some() { self.directory.as_ref() } else { Some(&home) };
         let project = directory.map(|folder| project_folder::load(folder)).transpose()?;
@@ -100,7 +122,12 @@ impl Loaded {
     /// Builds the replay, and warns if the history is empty or stale at the forecast time.
     pub fn replay(&self) -> HistoryReplay<'_> {
         let replay = history_file::replay(&self.history, self.project.as_ref());
-        history_file::warn_about_unknown_tasks(&replay);
+        self.warn_about_history(&replay);
+        replay
+    }
+
+    pub fn warn_about_history(&self, replay: &HistoryReplay<'_>) {
+        history_file::warn_about_unknown_tasks(replay);
         match replay.latest_end(self.at).map(|latest| self.at - latest) {
             None => {
                 eprintln!(
@@ -112,7 +139,6 @@ impl Loaded {
             }
             Some(_) => {}
         }
-        replay
     }
 }
 

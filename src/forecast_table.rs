@@ -1,8 +1,9 @@
 //! Renders a forecast as text: SLAs, worst first, then likely failures, then every task.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write as _;
+use std::hash::Hash;
 
 use jiff::tz::TimeZone;
 use landfall_model::sla::RiskRule;
@@ -18,6 +19,8 @@ const MAX_TASK_LINES: usize = 60;
 /// SLAs at risk are all listed, even beyond this limit.
 const MAX_SLAS: usize = 30;
 const MAX_FAILURES: usize = 10;
+/// Without `--all`, a workflow or a task with more runs than this is shown once.
+const MAX_RUNS: usize = 3;
 
 pub struct ForecastTable<'a> {
     pub as_of: Moment,
@@ -56,8 +59,12 @@ impl ForecastTable<'_> {
             (!row.is_at_risk(self.rule), shown, within, Reverse(row.importance), row.spare())
         });
         let at_risk = slas.iter().filter(|(row, _)| row.is_at_risk(self.rule)).count();
-        let shown = if self.all { slas.len() } else { slas.len().min(MAX_SLAS.max(at_risk)) };
-        let lines = slas[..shown].iter().map(|&(row, failed)| {
+        let count = slas.len();
+        let slas = self.folded(slas, |(row, _)| (&row.workflow, &row.task));
+        let risky = slas.iter().filter(|((row, _), _)| row.is_at_risk(self.rule)).count();
+        let shown = if self.all { slas.len() } else { slas.len().min(MAX_SLAS.max(risky)) };
+        let lines = slas[..shown].iter().map(|&((row, failed), ref others)| {
+            let risky = others.iter().filter(|(row, _)| row.is_at_risk(self.rule)).count();
             vec![
                 percent(chance(row)),
                 name(row),
@@ -73,17 +80,29 @@ impl ForecastTable<'_> {
                     (_, Some(spare)) => format!("{spare} early"),
                     (_, None) => String::new(),
                 },
+                match others.len() {
+                    0 => String::new(),
+                    others => format!("and {others} more runs, {risky} at risk"),
+                },
             ]
         });
-        let header =
-            ["On time", "Task", "Owner", "Importance", "Deadline", "Expected", "Range", "Margin"];
+        let header = [
+            "On time",
+            "Task",
+            "Owner",
+            "Importance",
+            "Deadline",
+            "Expected",
+            "Range",
+            "Margin",
+            "",
+        ];
         let margin = match self.rule.margin {
             Millis::ZERO => String::new(),
             margin => format!(", or less than {margin} early"),
         };
         let title = format!(
-            "SLAs, worst first: {at_risk} of {} at risk (under {}{margin})",
-            slas.len(),
+            "SLAs, worst first: {at_risk} of {count} at risk (under {}{margin})",
             percent(self.rule.probability)
         );
         (!slas.is_empty())
@@ -113,18 +132,21 @@ impl ForecastTable<'_> {
         let mut likely: Vec<&Row> =
             self.rows.iter().filter(|row| chance(row) >= MIN_LISTED_PROBABILITY).collect();
         likely.sort_by(|one, other| chance(other).total_cmp(&chance(one)));
+        let likely = self.folded(likely, |row| (&row.workflow, &row.task));
         let shown = if self.all { likely.len() } else { likely.len().min(MAX_FAILURES) };
-        let lines = likely[..shown]
-            .iter()
-            .map(|row| vec![percent(chance(row)), name(row), self.time(row.start)]);
-        let table = section("Most likely to fail", &["Fails", "Task", "Start"], &[0], lines);
+        let lines = likely[..shown].iter().map(|(row, others)| {
+            vec![percent(chance(row)), name(row), self.time(row.start), more_runs(others)]
+        });
+        let table = section("Most likely to fail", &["Fails", "Task", "Start", ""], &[0], lines);
         (shown > 0).then(|| table + &more(likely.len() - shown))
     }
 
     fn tasks(&self) -> Option<String> {
         // In the rows a run's end follows its tasks. Here it comes first.
         let runs = self.rows.split_inclusive(|row| row.task.is_empty());
-        let lines = runs.flat_map(|run| {
+        let runs = self.folded(runs.collect(), |run| &run[0].workflow);
+        let count: usize = runs.iter().map(|(run, _)| run.len()).sum();
+        let lines = runs.iter().flat_map(|(run, others)| {
             let (tasks, end) = run.split_at(run.partition_point(|row| !row.task.is_empty()));
             let mut tasks: Vec<&Row> = tasks.iter().collect();
             tasks.sort_by_key(|row| (row.start.is_none(), row.start));
@@ -133,8 +155,9 @@ impl ForecastTable<'_> {
             let (expected, range) =
                 end.first().map(|row| (self.expected(row), self.range(row))).unzip();
             let tick = self.time(Some(heading.scheduled_at));
-            let heading =
+            let mut heading =
                 vec![label, tick, expected.unwrap_or_default(), range.unwrap_or_default()];
+            heading.extend([String::new(), String::new(), more_runs(others)]);
             std::iter::once(heading).chain(tasks.into_iter().map(|row| {
                 let takes =
                     row.duration.map(|[_, median, _]| Millis::from_seconds(median).to_string());
@@ -149,9 +172,28 @@ impl ForecastTable<'_> {
             }))
         });
         let shown = if self.all { usize::MAX } else { MAX_TASK_LINES };
-        let header = ["Run and tasks", "Start", "End", "Range", "Takes", "Fails"];
+        let header = ["Run and tasks", "Start", "End", "Range", "Takes", "Fails", ""];
         let table = section("Runs", &header, &[4, 5], lines.take(shown));
-        (!self.rows.is_empty()).then(|| table + &more(self.rows.len().saturating_sub(shown)))
+        (!self.rows.is_empty()).then(|| table + &more(count.saturating_sub(shown)))
+    }
+
+    /// Of the items that share a key, keeps only the first if they are many, with the others beside it.
+    fn folded<T, Key: Copy + Eq + Hash>(
+        &self,
+        items: Vec<T>,
+        key: impl Fn(&T) -> Key,
+    ) -> Vec<(T, Vec<T>)> {
+        let (mut counts, mut places) = (HashMap::<Key, usize>::new(), HashMap::new());
+        items.iter().for_each(|item| *counts.entry(key(item)).or_default() += 1);
+        let mut folded: Vec<(T, Vec<T>)> = Vec::new();
+        for item in items {
+            let place = *places.entry(key(&item)).or_insert(folded.len());
+            match place < folded.len() && !self.all && counts[&key(&item)] > MAX_RUNS {
+                true => folded[place].1.push(item),
+                false => folded.push((item, Vec::new())),
+            }
+        }
+        folded
     }
 
     fn expected(&self, row: &Row) -> String {
@@ -174,6 +216,10 @@ impl ForecastTable<'_> {
 
 fn name(row: &Row) -> String {
     printable(&format!("{}/{}", row.workflow, row.task))
+}
+
+fn more_runs<T>(others: &[T]) -> String {
+    if others.is_empty() { String::new() } else { format!("and {} more runs", others.len()) }
 }
 
 fn more(count: usize) -> String {

@@ -186,6 +186,97 @@ def slas() -> list[Panel]:
     ]
 
 
+def review() -> list[Panel]:
+    window = f'{JOB}, window="$window"'
+
+    def met(metric: str, by: str, scope: str) -> str:
+        on_time = total(metric, by, scope + ', result="met"')
+        return f"{on_time} / ({total(metric, by, scope)} > 0)"
+
+    def top(metric: str, by: str) -> str:
+        return f"sort_desc(topk(10, {total(metric, by, window)} > 0))"
+
+    drifting = total("review_drift_crossing_timestamp_seconds", "workflow, task", window)
+    last_day = f"1000 * {total('review_last_day_timestamp_seconds')}"
+    missed = total("review_outcomes", scope=f'{window}, result="missed"')
+    best = f"max(landfall_review_saved_misses{{{window}}})"
+    return [
+        number(
+            "Last day",
+            "The period ends on this day. To move it, move the end of the time range.",
+            last_day,
+            "dateTimeAsLocal",
+        ),
+        number(
+            "SLAs met",
+            "Imported history counts too.",
+            met("review_outcomes", "", window),
+            "percentunit",
+            ATTAINMENT,
+        ),
+        number("Misses", "In the period.", missed, "none", NONE_IS_GOOD),
+        number("The best change saves", "Misses in the period's last month.", best, "none"),
+        bars(
+            "Are we getting better? Met, by week",
+            "The past 90 days, by each week's Monday.",
+            met("review_weekly_outcomes", "week", OWNED),
+            "{{week}}",
+            "percentunit",
+            ATTAINMENT,
+        ),
+        bars(
+            "Met, by owner",
+            "In the period. Choose an owner above to see its weeks.",
+            f"sort({met('review_outcomes', 'owner', window)})",
+            "{{owner}}",
+            "percentunit",
+            ATTAINMENT,
+        ),
+        bars(
+            "Who causes the misses?",
+            "By the owner of the cause, of its own SLAs and of others'.",
+            top("review_misses_caused", "owner, of"),
+            "{{owner}}: {{of}}",
+            "none",
+        ),
+        bars(
+            "What causes the misses?",
+            "With the cause's owner.",
+            top("review_cause_misses", "cause, owner"),
+            "{{cause}} ({{owner}})",
+            "none",
+        ),
+        bars(
+            "Time to acknowledge and to mend",
+            "Medians over the incidents and failures that caused a miss.",
+            total("review_response_seconds", "owner, step", window),
+            "{{owner}}: {{step}}",
+            "s",
+        ),
+        bars(
+            "What should we fix or buy first?",
+            "The misses that each change alone would have saved in the period's last month.",
+            top("review_saved_misses", "change"),
+            "{{change}}",
+            "none",
+        ),
+        bars(
+            "What can we promise?",
+            "How much later each deadline must be to hold on 95% of nights.",
+            top("review_deadline_shortfall_seconds", "workflow, task"),
+            "{{workflow}}/{{task}}",
+            "s",
+        ),
+        bars(
+            "Drifting toward their deadlines",
+            "The time until each SLA's usual landing passes its deadline.",
+            f"sort(clamp_min({drifting} - time(), 0))",
+            "{{workflow}}/{{task}}",
+            "s",
+        ),
+    ]
+
+
 def forecast() -> list[Panel]:
     covered = "The share that fell within the forecast's range, which should be near 80%."
     brier = (
@@ -412,10 +503,13 @@ def render(name: str, title: str, since: str, panels: list[Panel]) -> str:
         dashboard.DatasourceVariable("datasource").label("Data source").type("prometheus")
     )
     board.with_variable(variable("job", "Installation", "landfall_build_info"))
-    if name == "slas":
-        owners = variable(
-            "owner", "Owner", f'{{__name__=~"landfall_sla_(outcomes|importance)", {JOB}}}'
-        )
+    if name == "review":
+        month = model.VariableOption(text="30d", value="30d")
+        windows = dashboard.CustomVariable("window").label("Period").values("7d,30d,90d")
+        board.with_variable(windows.current(month))
+    owned = {"slas": "landfall_sla_(outcomes|importance)", "review": "landfall_review_outcomes"}
+    if name in owned:
+        owners = variable("owner", "Owner", f'{{__name__=~"{owned[name]}", {JOB}}}')
         everyone = model.VariableOption(text="All", value="$__all")
         board.with_variable(owners.multi(True).include_all(True).all_value(".*").current(everyone))
     for place, panel in enumerate(panels, start=1):
@@ -427,6 +521,7 @@ def render(name: str, title: str, since: str, panels: list[Panel]) -> str:
 def main() -> None:
     for name, title, since, panels in [
         ("slas", "SLA overview", "30d", slas()),
+        ("review", "review", "30d", review()),
         ("forecast", "forecast quality", "7d", forecast()),
         ("health", "scheduler and alert delivery", "24h", health()),
         ("capacity", "capacity", "24h", capacity()),

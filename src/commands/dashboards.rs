@@ -13,6 +13,7 @@ const FILES: &[(&str, &str)] = embedded!(
     "grafana/dashboards/capacity.json",
     "grafana/dashboards/forecast.json",
     "grafana/dashboards/health.json",
+    "grafana/dashboards/review.json",
     "grafana/dashboards/slas.json",
     "grafana/provisioning/dashboards/landfall.yaml",
     "grafana/provisioning/datasources/prometheus.yaml",

@@ -1,65 +1,93 @@
-//! `landfall explain`: why a task lands when it does, and what would help.
+//! `landfall explain`: why a task lands or landed when it does, and what would help.
 
 use anyhow::anyhow;
 use clap::Args;
-use landfall_app::use_cases::questions::ExplainQuery;
+use jiff::tz::TimeZone;
+use landfall_app::use_cases::review::{ExplainRequest, Explained};
+use landfall_model::time::Moment;
 use landfall_predictor::explain::Diagnosis;
+use landfall_predictor::review::PastTarget;
 use landfall_predictor::simulator::Simulator;
 use reqwest::Method;
 
+use crate::client::Remote;
 use crate::failure::{BadInput, Failure};
-use crate::forecast_arguments::{ForecastArguments, ReportFormat};
-use crate::prediction_text::{Clock, diagnosis, printable};
-use crate::{live_forecast, time_arguments};
+use crate::forecast_arguments::{ForecastArguments, Loaded, ReportFormat};
+use crate::prediction_text::{Clock, diagnosis, printable, retrospective};
+use crate::{history_file, live_forecast, time_arguments};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
     options: ForecastArguments,
-    /// The task to explain [default: the SLA with the most at stake]
+    /// The task to explain [default: the SLA with the most at stake or, with --last, the latest miss]
     #[arg(long, value_name = "WORKFLOW/TASK")]
     task: Option<String>,
-    /// The run's tick [default: the earliest run where the task has not succeeded]
+    /// The run's tick, or the date of a past run [default: the earliest run where the task has not
+    /// succeeded]
     #[arg(long, value_name = "TIME", requires = "task")]
     tick: Option<String>,
+    /// Explain the latest run that has landed or missed its deadline
+    #[arg(long)]
+    last: bool,
     #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
     format: ReportFormat,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    if let Some(remote) = arguments.options.service()? {
+    let (report, as_of, zone) = match arguments.options.service()? {
+        Some(remote) => arguments.ask_service(&remote)?,
+        None => arguments.work_out()?,
+    };
+    arguments.format.print(&report, |report| match &report.retrospective {
+        Some(past) => retrospective(past, &zone),
+        None => diagnosis(&report.diagnosis, Clock { as_of, zone: &zone }),
+    })
+}
+
+impl Arguments {
+    fn ask_service(&self, remote: &Remote) -> Result<(Explained, Moment, TimeZone), Failure> {
         let client = remote.connect()?;
         let zone = live_forecast::zone(&client)?;
-        let tick = arguments
-            .tick
-            .map(|text| time_arguments::moment("--tick", &text, &zone))
-            .transpose()?;
-        let scheduled_at = tick.map(|tick| tick.rfc3339(&zone));
-        let query = ExplainQuery { task: arguments.task, scheduled_at, remedies: None };
-        let report: Diagnosis =
+        let scheduled_at = self.tick(&zone)?.map(|tick| tick.rfc3339(&zone));
+        let (task, last) = (self.task.clone(), self.last.then_some(true));
+        let query = ExplainRequest { task, scheduled_at, remedies: None, last };
+        let report: Explained =
             client.fetch(client.request(Method::GET, &["explain"]).query(&query))?;
-        let as_of = report
-            .explanation
-            .as_ref()
-            .map_or_else(landfall_engine::now, |explanation| explanation.as_of.into());
-        return arguments
-            .format
-            .print(&report, |report| diagnosis(report, Clock { as_of, zone: &zone }));
+        let explanation = report.diagnosis.explanation.as_ref();
+        let as_of = explanation.map_or_else(landfall_engine::now, |own| own.as_of.into());
+        Ok((report, as_of, zone))
     }
-    let loaded = arguments.options.load()?;
-    let tick = arguments.tick.map(|text| time_arguments::moment("--tick", &text, &loaded.zone));
-    let tick = tick.transpose()?;
-    let mut replay = loaded.replay();
+
+    fn work_out(&self) -> Result<(Explained, Moment, TimeZone), Failure> {
+        let loaded = self.options.load()?;
+        let (as_of, zone) = (loaded.at, loaded.zone.clone());
+        let target = PastTarget { task: self.task.clone(), tick: self.tick(&zone)? };
+        if !self.last
+            && let Some(diagnosis) = diagnose(&loaded, &target)?
+        {
+            return Ok((diagnosis.into(), as_of, zone));
+        }
+        let missing = anyhow!(printable(&target.not_found(self.last)));
+        let past = self.options.explain_past(loaded, target)?.ok_or(missing).bad_input()?;
+        Ok((past.into(), as_of, zone))
+    }
+
+    fn tick(&self, zone: &TimeZone) -> Result<Option<Moment>, Failure> {
+        self.tick.as_ref().map(|text| time_arguments::moment("--tick", text, zone)).transpose()
+    }
+}
+
+/// `None` if the forecast has no such unfinished task.
+fn diagnose(loaded: &Loaded, target: &PastTarget) -> Result<Option<Diagnosis>, Failure> {
+    let mut replay = history_file::replay(&loaded.history, loaded.project.as_ref());
     let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
-    let instance = arguments.task.map(|name| {
-        input.open_instance(&name, tick).ok_or_else(|| {
-            let name = printable(&name);
-            anyhow!("`{name}` is no `workflow/task` that has yet to succeed within the horizon")
-        })
-    });
-    let instance = instance.transpose().bad_input()?;
+    let instance = target.task.as_ref().map(|name| input.open_instance(name, target.tick));
+    if instance == Some(None) {
+        return Ok(None);
+    }
     let simulator = Simulator::new(&input, models, loaded.sampling).bad_input()?;
-    let clock = Clock { as_of: loaded.at, zone: &loaded.zone };
-    let report = simulator.diagnose(&simulator.forecast(), instance, loaded.rule);
-    arguments.format.print(&report, |report| diagnosis(report, clock))
+    let diagnosis = simulator.diagnose(&simulator.forecast(), instance.flatten(), loaded.rule);
+    loaded.warn_about_history(&replay);
+    Ok(Some(diagnosis))
 }

@@ -38,7 +38,7 @@ struct View {
     /// Show only this owner's tasks; may be repeated
     #[arg(long, value_name = "NAME")]
     owner: Vec<String>,
-    /// List every task in the table, however many there are
+    /// List every run and task in the table, however many there are
     #[arg(long)]
     all: bool,
 }

@@ -15,6 +15,7 @@ mod init;
 mod migrate;
 mod plan;
 mod remote;
+mod review;
 mod risks;
 mod run;
 mod schema;
@@ -48,12 +49,14 @@ pub enum Command {
     Plan(plan::Arguments),
     /// Forecast each task's start and end, and the chance of meeting each SLA
     Forecast(forecast::Arguments),
-    /// Explain a task's landing time, and what would help its SLA
+    /// Explain a task's landing time, and what would help or would have saved its SLA
     Explain(explain::Arguments),
     /// Compare the forecast before and after a change
     WhatIf(what_if::Arguments),
     /// List what is likely to go wrong, and the SLAs that it endangers
     Risks(risks::Arguments),
+    /// Review past nights: SLAs met, causes of misses, what to fix first, and safe deadlines
+    Review(review::Arguments),
     /// Replay a history and score the forecasts
     Backtest(backtest::Arguments),
     /// Run one task from a folder with test connections, without recording it
@@ -87,7 +90,7 @@ pub enum Command {
 /// The commands under each heading of `--help`.
 const GROUPS: [(&str, &str); 7] = [
     ("Develop", "demo init validate plan test run schema completions"),
-    ("Forecast", "forecast explain what-if risks slas backtest"),
+    ("Forecast", "forecast explain what-if risks slas review backtest"),
     ("Inspect", "status workflows runs instances attempts why logs grep result"),
     ("Operate", "trigger pause resume kill mark clear backfill backfills boost alerts"),
     ("Release", "publish releases rollback"),
@@ -112,6 +115,7 @@ impl Command {
             Self::Explain(arguments) => explain::run(arguments),
             Self::WhatIf(arguments) => what_if::run(arguments),
             Self::Risks(arguments) => risks::run(arguments),
+            Self::Review(arguments) => review::run(arguments),
             Self::Backtest(arguments) => backtest::run(arguments),
             Self::Test(arguments) => test::run(arguments),
             Self::Run(arguments) => run::run(arguments),

@@ -3,9 +3,13 @@
 mod comparison;
 mod diagnosis;
 mod format;
+mod retrospective;
+mod review;
 mod risks;
 
 pub use comparison::{comparison, effect_on_slas};
 pub use diagnosis::diagnosis;
 pub use format::{Clock, percent, printable, section};
+pub use retrospective::retrospective;
+pub use review::review;
 pub use risks::{headline, risk_list};

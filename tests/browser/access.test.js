@@ -23,7 +23,7 @@ const WORKFLOW = {
   },
 };
 /** Each is the address of a page without what varies in it. */
-const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /alerts /alerts/deliveries
+const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /review /alerts /alerts/deliveries
   /alerts/silences /backfills /capacity /edit /releases /releases/* /runs /runs/* /runs/*/tasks/*
   /slas /slas/*/* /workflows /workflows/* /workflows/*/tasks/*`.split(/\s+/);
 

@@ -14,6 +14,7 @@ mod preflight;
 mod publishing;
 mod questions;
 mod repository;
+pub mod review;
 mod roles;
 mod secrets;
 mod sources;

@@ -8,10 +8,12 @@ use landfall_testing::eventually_blocking;
 use serde_json::Value;
 
 use crate::api::node::{assert_fails, run_with_input};
+use crate::api::review;
 use crate::demo::Running;
 use crate::sandbox::Sandbox;
 
-/// The demo meets its SLAs and tells nobody, so it is given one that is missed, and a receiver.
+/// The demo meets its SLAs and tells nobody, so it is given one that is missed, a receiver, and
+/// a month of history.
 const LATE: &str =
     "name: late\nowner: finance\ntasks: {report: {shell: sleep 6, sla: {within: 4s}}}";
 
@@ -50,7 +52,8 @@ fn queries(sandbox: &Sandbox) -> BTreeSet<String> {
         }));
     }
     let filled = |text: String| {
-        text.replace("$job", "landfall").replace("$owner", ".*").replace("$__rate_interval", "1m")
+        let text = text.replace("$job", "landfall").replace("$owner", ".*");
+        text.replace("$window", "30d").replace("$__rate_interval", "1m")
     };
     found.into_iter().map(filled).collect()
 }
@@ -59,7 +62,7 @@ fn queries(sandbox: &Sandbox) -> BTreeSet<String> {
 fn every_file_is_written_and_none_is_written_over() {
     let sandbox = Sandbox::with(&[]);
     let listed = sandbox.output(&["dashboards"]);
-    assert_eq!(listed.lines().filter(|line| sandbox.path(line).is_file()).count(), 8);
+    assert_eq!(listed.lines().filter(|line| sandbox.path(line).is_file()).count(), 9);
     sandbox.write("prometheus/prometheus.yml", "mine");
     assert_fails(sandbox.run(&["dashboards"]), 2, "is already there");
     assert_eq!(read_to_string(sandbox.path("prometheus/prometheus.yml")).unwrap(), "mine");
@@ -138,6 +141,9 @@ fn every_panel_has_data_when_prometheus_scrapes_the_demo() {
         "shop/landfall.yaml",
         read_to_string(sandbox.path("shop/landfall.yaml")).unwrap() + &alerting,
     );
+    sandbox.write("shop/workflows/mart.yaml", review::MART);
+    sandbox.write("history.csv", review::history(jiff::Timestamp::now().as_second() / 86_400 - 28));
+    sandbox.output(&["import", "shop", "--history=history.csv"]);
     sandbox.write("shop/workflows/late.yaml", LATE);
     eventually_blocking("a release", || {
         (sandbox.run(&["trigger", "late", "--dir=shop"]).status == 0).then_some(())

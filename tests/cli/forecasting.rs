@@ -232,3 +232,15 @@ fn the_table_says_why_a_task_is_not_expected() {
     let text = forecast(&sandbox, &[]);
     assert!(text.contains("Not expected") && text.contains("it needs `users/load`"), "{text}");
 }
+
+#[test]
+fn a_workflow_that_ticks_every_minute_takes_a_few_lines() {
+    let sandbox = project();
+    let tasks = "{poll: {shell: 'true', sla: {within: 1s}}}";
+    sandbox
+        .write("workflows/feed.yaml", format!("name: feed\nschedule: '* * * * *'\ntasks: {tasks}"));
+    let table = forecast(&sandbox, &["--samples", "20"]);
+    assert!(table.lines().count() <= 24, "{table}");
+    assert!(table.contains("more runs, 14") && table.contains("orders/rushed"), "{table}");
+    assert!(forecast(&sandbox, &["--samples", "20", "--all"]).lines().count() > 4000);
+}

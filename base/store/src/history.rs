@@ -82,6 +82,53 @@ impl Store {
         Ok(all.map_ok(move |(attempt, own)| renamed(attempt, own, &renames)))
     }
 
+    /// Like [`Self::past_attempts`], for the runs that tick in `from..to`. Each attempt comes with
+    /// whether Landfall ran or observed it.
+    pub async fn attempts_ticking(
+        &self,
+        from: Moment,
+        to: Moment,
+    ) -> Result<impl Stream<Item = Result<(PastAttempt, bool)>>> {
+        let renames = self.renames().await?;
+        let own = |text: &str| {
+            let text = format!("{text} AND r.tick >= $1 AND r.tick < $2");
+            sql!(text, from, to).stream(self).map_ok(|attempt| (attempt, true))
+        };
+        let text = "FROM imported_attempts WHERE scheduled_at >= $1 AND scheduled_at < $2";
+        let imported = sql!(text, from, to).selecting::<PastAttempt>().stream(self);
+        let all = own(OWN_ATTEMPTS).chain(own(OWN_UNATTEMPTED));
+        let all = all.chain(imported.map_ok(|attempt| (attempt, false)));
+        Ok(all.map_ok(move |(attempt, own)| (renamed(attempt, own, &renames), own)))
+    }
+
+    /// Among the attempts that tick in `from..to`, returns the tick of the one that has `later`
+    /// others after it.
+    pub async fn tick_of_attempt(
+        &self,
+        from: Moment,
+        to: Moment,
+        later: u32,
+    ) -> Result<Option<Moment>> {
+        let text = "SELECT tick
+                    FROM (SELECT r.tick FROM runs r JOIN attempts a ON a.run = r.id
+                          UNION ALL SELECT scheduled_at FROM imported_attempts) ticks
+                    WHERE tick >= $1 AND tick < $2 ORDER BY tick DESC LIMIT 1 OFFSET $3";
+        Ok(sql!(text, from, to, later).first(&self.reader).await?.map(|(tick,)| tick))
+    }
+
+    /// Returns the last end of an attempt, or the last deadline of an outcome if that is later.
+    pub async fn last_activity(&self) -> Result<Option<Moment>> {
+        let text = "SELECT max(at) FROM (SELECT max(ended_at) AS at FROM attempts
+                                         UNION ALL SELECT max(ended_at) FROM imported_attempts
+                                         UNION ALL SELECT max(deadline) FROM sla_outcomes) times";
+        Ok(sql!(text).one::<(Option<Moment>,)>(&self.reader).await?.0)
+    }
+
+    /// Returns counts that change whenever an outcome is recorded or lands.
+    pub async fn outcome_counts(&self) -> Result<(u64, u64)> {
+        sql!("SELECT count(*), count(landed_at) FROM sla_outcomes").one(&self.reader).await
+    }
+
     /// Inserts new attempts, completes unfinished ones, and returns the total. Skips rows that this
     /// store exported or observed.
     pub async fn import(&self, attempts: &[PastAttempt], now: Moment) -> Result<u64> {

@@ -41,6 +41,7 @@ pub enum Tab {
     Releases,
     Alerts,
     Capacity,
+    Review,
     Accuracy,
     Access,
 }
@@ -126,6 +127,7 @@ impl Page {
             (Tab::Workflows, "Workflows", "/workflows"),
             (Tab::Alerts, "Alerts", "/alerts"),
             (Tab::Capacity, "Capacity", "/capacity"),
+            (Tab::Review, "Review", "/review"),
             (Tab::Accuracy, "Accuracy", "/accuracy"),
             (Tab::Releases, "Releases", "/releases"),
             (Tab::Access, "Access", "/access/tokens"),

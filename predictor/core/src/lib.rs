@@ -18,6 +18,7 @@ pub mod model;
 mod normal;
 pub mod priority_planner;
 pub mod replay;
+pub mod review;
 pub mod risk;
 pub mod row;
 mod sampling;

@@ -7,10 +7,20 @@ use tokio::task::{JoinError, spawn_blocking};
 
 /// Gives a third of a normal thread's CPU share, so that a busy machine still forecasts.
 const NICENESS: i32 = 5;
+/// Gives a third of a forecasting thread's share.
+const IDLE_NICENESS: i32 = 10;
 
 static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| {
     let threads = ThreadPoolBuilder::new().thread_name(|_| "forecast".to_owned());
-    threads.start_handler(|_| lower_priority()).build().expect("threads can be started")
+    threads.start_handler(|_| lower_priority(NICENESS)).build().expect("threads can be started")
+});
+
+static IDLE_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| {
+    let thread = ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "review".to_owned());
+    thread
+        .start_handler(|_| lower_priority(IDLE_NICENESS))
+        .build()
+        .expect("a thread can be started")
 });
 
 /// Runs `work` on the pool. A panic is resumed in the caller, so that its supervisor sees it.
@@ -23,10 +33,17 @@ pub async fn run<T: Send + 'static>(
     }
 }
 
+/// Runs `work` on one thread of its own, so that no forecast waits for it.
+pub async fn run_idle<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, JoinError> {
+    spawn_blocking(|| IDLE_THREAD.install(work)).await
+}
+
 #[expect(unsafe_code, reason = "nix has no wrapper for nice")]
-fn lower_priority() {
+fn lower_priority(niceness: i32) {
     // SAFETY: it takes no pointer. On Linux it changes the calling thread alone.
-    unsafe { nix::libc::nice(NICENESS) };
+    unsafe { nix::libc::nice(niceness) };
 }
 
 #[cfg(test)]

@@ -14,10 +14,12 @@ mod learner;
 mod live_forecast;
 mod monitor;
 mod profiles;
+pub mod past;
 mod questions;
 pub mod records;
 mod refresh_interval;
 mod remedies;
+mod reviewer;
 mod sla_recorder;
 
 use error::ForecastError;
@@ -29,3 +31,4 @@ pub use monitor::Monitor;
 pub use profiles::{model_settings, task_profile};
 pub use questions::{Answer, Draft, Question, WhatIfRequest};
 pub use remedies::Remedies;
+pub use reviewer::{Reviewer, WINDOW_DAYS};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::tz::TimeZone;
 use landfall_connections::{Masker, Secret};
 use landfall_engine::{Engine, EngineError, SecretFiles, now};
-use landfall_live::Monitor;
+use landfall_live::{Monitor, Reviewer};
 use landfall_model::time::Millis;
 use landfall_project::Project;
 use landfall_project::releases::PushHook;
@@ -52,6 +52,7 @@ pub struct Shared {
     pub(crate) passwords: Passwords,
     pub(crate) audit_limiter: AuditLimiter,
     pub(crate) forecast_cache: ForecastCache,
+    pub(crate) reviewer: Reviewer,
     pub(crate) sla_statuses: Arc<SlaStatusCache>,
     /// Held while a draft is applied to the current release and published.
     pub(crate) publishing: tokio::sync::Mutex<()>,
@@ -72,6 +73,7 @@ impl App {
     pub fn start(settings: Settings) -> Self {
         let (passwords, audit_limiter, forecast_cache, publishing, project) = Default::default();
         let app = Self(Arc::new(Shared {
+            reviewer: Reviewer::new(settings.engine.store().clone()),
             sla_statuses: SlaStatusCache::start(&settings.engine, &settings.monitor),
             settings,
             passwords,

@@ -1,4 +1,6 @@
-//! Workers, pools and queues, with the load that is forecast for them.
+//! Pools and queues with their forecast load, the bottleneck first, and then the workers.
+
+use std::cmp::Reverse;
 
 use landfall_app::Result;
 use landfall_app::use_cases::forecast::latest_forecast;
@@ -8,36 +10,66 @@ use landfall_model::time::Millis;
 use landfall_predictor::explain::Limit;
 use landfall_predictor::load::{Load, Series};
 use landfall_scheduler::instance_graph::ANY_QUEUE;
-use landfall_web::{Block, Chart, Form, Layer, Line, Page, Section, Shape, Tab, Tone, spans};
+use landfall_web::{Block, Chart, Form, Layer, Line, Link, Page, Section, Shape, Tab, Tone, spans};
 
 use crate::axes::{self, at};
 use crate::page_request::PageRequest;
 use crate::text::{bytes, percent, prose, state};
 
 const CHARTS_PER_PAGE: usize = 12;
+const MIN_BOTTLENECK_WAIT: Millis = Millis::seconds(1);
 
 pub async fn show(request: PageRequest) -> Result<Page> {
     let (status, live) = (get_status(&request).await?, latest_forecast(&request));
     let load = live.as_ref().map(|live| &live.load);
     let pools = status.pools.iter().map(|pool| (Limit::Pool(pool.name.clone()), pool));
-    let limits: Vec<_> = pools
+    let mut limits: Vec<_> = pools
         .chain(status.queues.iter().map(|queue| (Limit::Queue(queue.name.clone()), queue)))
         .collect();
-    let (shown, pager) = request.slice("from", &limits, CHARTS_PER_PAGE);
-    let mut page = Page::new(Tab::Capacity, "Capacity").with(workers(&request).await?);
-    for (limit, now) in shown {
-        let series = load.and_then(|load| {
+    let series = |limit: &Limit| {
+        load.and_then(|load| {
             Some((load, load.series.iter().find(|series| series.limit == *limit)?))
-        });
-        page.sections.push(section(&request, limit, now, series));
-    }
+        })
+    };
+    let waited = |limit: &Limit| series(limit).map_or(Millis::ZERO, total_wait);
+    limits.sort_by_cached_key(|(limit, now)| {
+        Reverse((waited(limit), u64::from(now.in_use) * 100 / u64::from(now.slots.max(1))))
+    });
+    let bottleneck = limits.first().filter(|(limit, _)| waited(limit) >= MIN_BOTTLENECK_WAIT);
+    let (shown, pager) = request.slice("from", &limits, CHARTS_PER_PAGE);
+    let mut page = Page::new(Tab::Capacity, "Capacity");
+    page.sections.extend(bottleneck.map(|(limit, _)| {
+        let detail = spans![
+            format!("Tasks are forecast to wait {} in all for its slots. ", waited(limit)),
+            Link::new("Review", "/review"),
+            " shows whether more slots would have saved any SLAs."
+        ];
+        let headline = format!("The bottleneck: {}", title(limit));
+        Section::new("bottleneck", "").with(Block::notice(Tone::Warning, headline, detail))
+    }));
+    let charts = shown.iter().map(|(limit, now)| section(&request, limit, now, series(limit)));
+    page.sections.extend(charts);
     let advice = prose(
         "To limit the use of something shared, add `pools: {warehouse: 40}` to \
          landfall.yaml.",
     );
     let pools = Section::new("pools", "Pools").half().with(Block::Empty(advice));
     let advice = status.pools.is_empty().then_some(pools);
-    Ok(page.with(advice).with(Section::new("pager", "").with(pager).non_empty()))
+    let page = page.with(advice).with(Section::new("pager", "").with(pager).non_empty());
+    Ok(page.with(workers(&request).await?))
+}
+
+/// The time that all tasks together are forecast to wait for a limit, once for each slot wanted.
+fn total_wait((load, series): (&Load, &Series)) -> Millis {
+    Millis::from_seconds(f64::from(series.waiting.iter().sum::<f32>()) * load.step.as_seconds())
+}
+
+fn title(limit: &Limit) -> String {
+    match limit {
+        Limit::Pool(name) => format!("Pool {name}"),
+        Limit::Queue(name) if name == ANY_QUEUE => "Shared worker slots".to_owned(),
+        Limit::Queue(name) => format!("Queue {name}"),
+    }
 }
 
 async fn workers(request: &PageRequest) -> Result<Section> {
@@ -92,11 +124,7 @@ fn section(
     now: &SlotUse,
     series: Option<(&Load, &Series)>,
 ) -> Section {
-    let title = match limit {
-        Limit::Pool(name) => format!("Pool {name}"),
-        Limit::Queue(name) if name == ANY_QUEUE => "Shared worker slots".to_owned(),
-        Limit::Queue(name) => format!("Queue {name}"),
-    };
+    let title = title(limit);
     let section = Section::new(title.clone(), &title)
         .half()
         .note(format!("{} of {} in use now", now.in_use, now.slots));

@@ -7,6 +7,7 @@ mod capacity;
 mod editor;
 mod instance;
 mod releases;
+mod review;
 mod runs;
 mod sla;
 mod task;
@@ -19,7 +20,7 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use landfall_app::App;
 
-use crate::parts::{operations, simulations};
+use crate::parts::{operations, retrospective, simulations};
 use crate::responses::{fragment, html, page, preview, serve_asset, unknown_page};
 
 /// Requests for other paths go to `api`. It needs a runtime with several threads.
@@ -42,6 +43,7 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/alerts/silences", page(alerts::silences))
         .route("/alerts/deliveries", page(alerts::deliveries))
         .route("/capacity", page(capacity::show))
+        .route("/review", page(review::show))
         .route("/accuracy", page(accuracy::show))
         .route("/access/tokens", page(access::tokens))
         .route("/access/users", page(access::users))
@@ -49,6 +51,8 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/fragments/tests/{id}", fragment(instance::test_run))
         .route("/fragments/releases/{id}", fragment(releases::changes))
         .route("/fragments/explanation/{workflow}/{task}", fragment(simulations::explain))
+        .route("/fragments/review", fragment(review::answers))
+        .route("/fragments/retrospective/{workflow}/{task}", fragment(retrospective::explain))
         .route("/fragments/estimate/{workflow}/{task}", fragment(simulations::estimate))
         .route("/previews/explanation/{workflow}/{task}", preview(simulations::explain))
         .route("/previews/what-if/{workflow}/{task}", preview(simulations::preview_what_if))

@@ -11,7 +11,7 @@ use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, span
 use crate::links;
 use crate::page_request::PageRequest;
 use crate::parts::timeline::{self, ForecastIndex};
-use crate::parts::{history_charts, operations, simulations, sla_card};
+use crate::parts::{history_charts, operations, retrospective, simulations, sla_card};
 use crate::text::{self, count, margin, prose};
 
 const MAX_LANDINGS: u32 = 60;
@@ -66,11 +66,13 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let explanation = is_open.then(|| simulations::explanation(&about, size));
     let what_if =
         is_open.then(|| simulations::what_if_form(format!("/previews/what-if/{about}"), subjects));
+    let is_past = status.is_none() && sla.landed_at.unwrap_or(sla.deadline) <= request.clock.now;
     Ok(page
         .with(summary(&request, &sla, status).with(past_cause(&sla).filter(|_| status.is_none())))
         .with(timeline)
         .with(explanation)
         .with(what_if)
+        .with(is_past.then(|| retrospective::later(&about)))
         .with(forecast_history(&request, &sla, status).await?)
         .with(landing_history(&request, &sla).await?))
 }

@@ -3,6 +3,7 @@
 pub mod graph;
 pub mod history_charts;
 pub mod operations;
+pub mod retrospective;
 pub mod simulations;
 pub mod sla_card;
 pub mod sources;

@@ -20,7 +20,7 @@ use crate::forecast::{Forecast, Sampling, TooManySamples, forecast};
 use crate::history::History;
 use crate::input::SimulationInput;
 use crate::model::{Contention, Days, ModelSettings, Models, TaskKey, TaskProfile};
-use matching::ProjectMatch;
+pub(crate) use matching::ProjectMatch;
 pub(crate) use scope::{ReplayInput, Scope};
 use training_rows::TrainingRow;
 

@@ -9,5 +9,6 @@ mod leakage;
 mod open_runs;
 mod priority_planner;
 mod project;
+mod reviewing;
 mod what_if;
 mod without_project;

@@ -8,6 +8,7 @@ mod counters;
 mod forecast;
 mod metric_set;
 mod outcomes;
+mod review;
 
 use std::time::Duration;
 
@@ -44,6 +45,7 @@ pub(crate) async fn gather(call: &Call<Viewer>, state: &Metrics) -> Vec<MetricFa
         if let Some(forecast) = latest_forecast(call) {
             forecast::write(&mut metrics, &forecast);
         }
+        review::write(&mut metrics, call);
         let writing = write_store_metrics(call, state, &mut metrics);
         is_complete = matches!(timeout(STORE_TIMEOUT, writing).await, Ok(Ok(())));
     } else {

@@ -4,13 +4,13 @@ use landfall_app::use_cases::forecast::{
     self, ForecastPage, ForecastQuery, Priority, PriorityQuery,
 };
 use landfall_app::use_cases::outcomes::{self, OutcomeQuery, SlaOutcome};
-use landfall_app::use_cases::questions::{
-    self, EstimateQuery, ExplainQuery, WhatIf, WhatIfPublished,
-};
+use landfall_app::use_cases::questions::{self, EstimateQuery, WhatIf, WhatIfPublished};
 use landfall_app::use_cases::releases::MAX_UPLOAD_BYTES;
+use landfall_app::use_cases::review::{self, ExplainRequest, Explained, ReviewQuery};
 use landfall_app::use_cases::risks::{self, Risk, RiskQuery};
 use landfall_app::{Page, Paging};
-use landfall_predictor::explain::{Diagnosis, Estimate};
+use landfall_predictor::explain::Estimate;
+use landfall_predictor::review::Review;
 use landfall_predictor::what_if::Comparison;
 
 use crate::route::routes;
@@ -29,9 +29,13 @@ routes! {
         get "/api/v1/sla-outcomes" => outcomes::list_sla_outcomes, query(OutcomeQuery), page(Paging)
             -> OK "Latest deadline first": Page<SlaOutcome>;
 
-        /// Explain a task's landing time, and what would help its SLA
-        get "/api/v1/explain" => questions::explain, query(ExplainQuery)
-            -> OK "As of the latest forecast": Diagnosis;
+        /// Review a period: SLAs met, causes of misses, changes that would help, and safe deadlines
+        get "/api/v1/review" => review::get_review, query(ReviewQuery)
+            -> OK "It may be up to an hour old, as `as_of` shows": Review;
+
+        /// Explain a task's landing time, and what would help or would have saved its SLA
+        get "/api/v1/explain" => review::explain, query(ExplainRequest)
+            -> OK "As of the latest forecast, or of the records for a past run": Explained;
 
         /// Show the model, past error and factors behind a task's estimated duration
         get "/api/v1/estimate" => questions::get_estimate, query(EstimateQuery)

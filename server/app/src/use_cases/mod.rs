@@ -20,6 +20,7 @@ pub mod node;
 pub mod outcomes;
 pub mod questions;
 pub mod releases;
+pub mod review;
 pub mod risks;
 pub mod runs;
 pub mod sessions;

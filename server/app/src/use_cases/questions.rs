@@ -18,7 +18,8 @@ use crate::parse::optional_moment;
 use crate::{AppError, Call, Context, Result};
 
 /// The JSON keys that hold times.
-const TIME_KEYS: [&str; 6] = ["as_of", "at", "deadline", "end", "safe_deadline", "scheduled_at"];
+const TIME_KEYS: [&str; 8] =
+    ["as_of", "at", "deadline", "end", "landed_at", "safe_deadline", "scheduled_at", "usual_end"];
 
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -62,7 +63,7 @@ pub struct WhatIfPublished {
 /// An answer that is serialised with its times in the project's zone.
 pub struct Zoned<T> {
     pub answer: T,
-    zone: TimeZone,
+    pub(super) zone: TimeZone,
 }
 
 pub async fn explain(call: &Call<Viewer>, query: ExplainQuery) -> Result<Zoned<Diagnosis>> {
