@@ -6,10 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use jiff::tz::TimeZone;
-use landfall_live::{model_settings, task_profile};
+pub use landfall_live::past::replay;
 use landfall_predictor::history::{self, History, HistoryError, Loaded};
 use landfall_predictor::replay::HistoryReplay;
-use landfall_project::Project;
 use landfall_scheduler::workflow::Definitions;
 
 use crate::failure::{BadInput, Failure};
@@ -40,14 +39,6 @@ fn load(
         eprintln!("note: {name}: {note}");
     }
     Ok(loaded.history)
-}
-
-pub fn replay<'a>(history: &'a History, project: Option<&'a Project>) -> HistoryReplay<'a> {
-    let Some(project) = project else { return HistoryReplay::new(history, None) };
-    HistoryReplay::new(history, Some(&project.definitions))
-        .with_settings(model_settings(project), |workflow, task| {
-            task_profile(project, workflow, task)
-        })
 }
 
 pub fn zone_of(project: Option<&Definitions>) -> TimeZone {

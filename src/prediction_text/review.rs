@@ -106,9 +106,11 @@ fn changes(review: &Review, limit: usize) -> Option<String> {
             saving.saved_importance.to_string(),
             printable(&saving.improvement.describe()),
             saving.owner.as_deref().map(printable).unwrap_or_default(),
+            if saving.beyond_seen_load { "beyond any load seen" } else { "" }.to_owned(),
         ]
     });
-    let table = table(&title, &["Saves", "By importance", "If", "Owner"], &[0, 1], lines, limit);
+    let table =
+        table(&title, &["Saves", "By importance", "If", "Owner", ""], &[0, 1], lines, limit);
     let none = || format!("{title}\n  No single change would have saved a miss.");
     Some(format!("{}\n  {method}", table.unwrap_or_else(none)))
 }

@@ -1,22 +1,24 @@
 //! Reads past nights from the store, for reviews and for explanations of past runs.
 
+use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt as _;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::history::{History, HistoryBuilder, HistoryError};
-use landfall_predictor::model::Days;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_predictor::review::{
-    PastForecast, PastTarget, Period, Recording, Retrospective, Review, StoredOutcome,
-    StoredRecords,
+    CauseKind, Charge, MissCause, PastForecast, PastTarget, Period, Recording, Retrospective,
+    Review, StoredOutcome, StoredRecords,
 };
 use landfall_project::Project;
-use landfall_store::{OutcomeFilter, Store, StoreError};
+use landfall_store::{
+    Incident, IncidentKey, IncidentKind, OutcomeFilter, SlaOutcome, Store, StoreError,
+};
 
-use crate::background;
 use crate::records::{forecast_row, history_row};
+use crate::{background, model_settings, task_profile};
 
 /// These bound the memory and the time of one answer. The latest attempts are kept.
 const MAX_REVIEWED_ATTEMPTS: u32 = 600_000;
@@ -84,8 +86,9 @@ impl Past {
         let mut outcomes = store.sla_outcomes(&filter, None, u32::MAX).await?;
         outcomes
             .retain(|sla| sla.scheduled_at < to && sla.landed_at.unwrap_or(sla.deadline) <= now);
+        let charges = charges(store, &outcomes).await?;
         let outcomes = outcomes.into_iter().map(|sla| StoredOutcome {
-            incident: None,
+            incident: sla.incident.and_then(|id| charges.get(&id).cloned()),
             workflow: sla.workflow,
             task: sla.task,
             run: sla.run.to_string(),
@@ -115,22 +118,24 @@ impl Past {
     /// Explains a past run, and makes its forecasts anew.
     pub fn explain(&self, project: Option<&Project>, target: &PastTarget) -> Option<Retrospective> {
         let mut explained = self.recording(project).retrospective(target)?;
-        explained.replay_forecasts(&mut self.replay(project));
+        explained.replay_forecasts(&mut replay(&self.history, project));
         Some(explained)
     }
 
     fn recording<'a>(&'a self, project: Option<&'a Project>) -> Recording<'a> {
         let definitions = project.map(|project| &project.definitions);
         Recording::new(&self.history, definitions, &self.records, self.as_of)
+            .with_contention(replay(&self.history, project))
     }
+}
 
-    fn replay<'a>(&'a self, project: Option<&'a Project>) -> HistoryReplay<'a> {
-        let Some(Project { definitions, settings, .. }) = project else {
-            return HistoryReplay::new(&self.history, None);
-        };
-        let days = Days::new(definitions.timezone.clone(), &settings.calendars);
-        HistoryReplay::new(&self.history, Some(definitions)).with_days(days)
-    }
+/// Prepares a history for forecasts, with all that the project knows about its tasks.
+pub fn replay<'a>(history: &'a History, project: Option<&'a Project>) -> HistoryReplay<'a> {
+    let Some(project) = project else { return HistoryReplay::new(history, None) };
+    HistoryReplay::new(history, Some(&project.definitions))
+        .with_settings(model_settings(project), |workflow, task| {
+            task_profile(project, workflow, task)
+        })
 }
 
 /// Explains a past run from the store, with its stored forecasts if it has any.
@@ -163,7 +168,7 @@ pub async fn explain_stored(
     explained.set_forecasts(forecasts.collect());
     let completing = background::run_idle(move || {
         if explained.forecasts.is_empty() {
-            explained.replay_forecasts(&mut past.replay(Some(&project)));
+            explained.replay_forecasts(&mut replay(&past.history, Some(&project)));
         }
         Some(explained)
     });
@@ -173,4 +178,43 @@ pub async fn explain_stored(
 /// When the store's last attempt ended or its last SLA fell due, up to `now`.
 pub async fn last_activity(store: &Store, now: Moment) -> Result<Moment, StoreError> {
     Ok(store.last_activity().await?.map_or(now, |last| last.min(now)))
+}
+
+/// Reads the incidents of the outcomes that have one.
+async fn charges(
+    store: &Store,
+    outcomes: &[SlaOutcome],
+) -> Result<HashMap<IncidentKey, Charge>, StoreError> {
+    let mut charges = HashMap::new();
+    for id in outcomes.iter().filter_map(|sla| sla.incident).collect::<HashSet<_>>() {
+        charges.extend(store.incident(id).await?.map(|incident| (id, charge(incident))));
+    }
+    Ok(charges)
+}
+
+fn charge(incident: Incident) -> Charge {
+    let (root, began_at) = (incident.root.as_str(), incident.began_at);
+    let (kind, subject) = match incident.kind {
+        IncidentKind::Failed | IncidentKind::Retried | IncidentKind::LikelyToFail => {
+            (CauseKind::Failed, root)
+        }
+        IncidentKind::Cancelled => (CauseKind::Cancelled, root),
+        IncidentKind::Paused => (CauseKind::Paused, root.trim_start_matches("workflow:")),
+        IncidentKind::Stuck => (CauseKind::Stuck, root),
+        IncidentKind::Slow => (CauseKind::Slow, root),
+        IncidentKind::LateArrival => (CauseKind::LateArrival, root),
+        IncidentKind::Tight => (CauseKind::TightDeadline, root),
+        IncidentKind::LateRuns => (CauseKind::StartedLate, root.trim_start_matches("resumed:")),
+        IncidentKind::Slots => match root.strip_prefix("queue:") {
+            Some(queue) => (CauseKind::Queue, queue),
+            None => (CauseKind::Pool, root.strip_prefix("pool:").unwrap_or(root)),
+        },
+    };
+    let since_start = |at: Moment| (at - began_at).as_seconds().max(0.0);
+    Charge {
+        cause: MissCause { kind, subject: subject.to_owned(), owner: incident.owner },
+        incident: Some(incident.id.0),
+        acknowledge_seconds: incident.acknowledged_at.map(since_start),
+        mend_seconds: incident.mended_at.map(since_start),
+    }
 }

@@ -128,7 +128,7 @@ tasks:
     let outcome = || node.get("sla-outcomes")["items"][0].clone();
     eventually_blocking("a miss", || (outcome()["met"] == false).then_some(()));
     node.sandbox.write("open", "");
-    node.output("clear 1 --yes");
+    node.output("clear mart/load --run 1 --downstream");
     eventually_blocking("a landing", || outcome()["landed_at"].is_string().then_some(()));
 
     let past = &node.json("explain --last")["retrospective"];

@@ -172,7 +172,11 @@ fn changes(review: &Review, limit: usize) -> Section {
     };
     let rows = replayed.savings.iter().take(limit).map(|saving| {
         [
-            prose(&capitalize(&saving.improvement.describe())),
+            prose(&capitalize(&saving.improvement.describe())).below(
+                saving
+                    .beyond_seen_load
+                    .then_some("That is beyond any load seen, so tasks may slow down more"),
+            ),
             format!("{} of {}", saving.saved, replayed.missed).into(),
             saving.saved_importance.to_string().into(),
             saving.owner.clone().into(),

@@ -123,6 +123,15 @@ impl<'a> HistoryReplay<'a> {
         Some(self.training_rows[known.checked_sub(1)?].ended_at)
     }
 
+    /// Fits only contention. Returns the models, and the key of each task of the history.
+    pub(crate) fn into_contention(mut self, at: Moment) -> (Models, Vec<TaskKey>) {
+        let known = self.training_rows.partition_point(|row| row.ended_at <= at);
+        if let Some(contention) = self.fit_contention(known) {
+            self.set_contention(contention);
+        }
+        (self.models, self.keys)
+    }
+
     pub(crate) fn history(&self) -> &'a History {
         self.history
     }

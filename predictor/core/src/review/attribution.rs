@@ -1,21 +1,25 @@
 //! Names the cause of a miss from the attempts alone.
 //!
-//! Along the critical path, each task's time is compared with its usual time. The cause is what
-//! lost the most.
+//! The night is replayed without each of its largest faults, since a fault can also delay an SLA by
+//! holding slots or by reordering a queue. If none of them made the difference, each task on the
+//! critical path is compared with its usual times, and the cause is what lost the most.
 
 use std::collections::BTreeMap;
 
-use landfall_model::time::Millis;
+use landfall_model::time::{Millis, Moment};
 
 use super::cause::{CauseKind, Charge, MissCause};
 use super::recording::{Ending, Outcome, Recording};
-use crate::explain::Limit;
+use super::rerun::{Change, NightRerun};
+use crate::limit::Limit;
 
-/// In a limit with at most this many slots, one slow task can hold up all the others.
-const FEW_SLOTS: u32 = 4;
-const MAX_HOLDERS: usize = 50;
+/// How many of a night's faults are replayed.
+const MAX_FAULTS: usize = 8;
+/// Removing a fault must undo this share of the delay against a usual night. On a night that was
+/// late anyway, any small change can tip an SLA.
+const MIN_FAULT_SHARE: f64 = 1.0 / 3.0;
 /// A task that took this many times as long as the rest of the night suggests is clearly at fault.
-const CLEARLY_SLOW: f64 = 2.0;
+const CLEARLY_SLOW: f64 = 1.75;
 /// A fault in one task also pushes its downstream into longer queues, so its loss counts more.
 const FAULT_WEIGHT: f64 = 3.0;
 
@@ -23,6 +27,7 @@ const FAULT_WEIGHT: f64 = 3.0;
 enum Suspect {
     Instance(CauseKind, usize),
     Limit(usize),
+    Resource(usize),
     SlowNight,
 }
 
@@ -33,15 +38,18 @@ struct Losses {
     faults: Vec<Suspect>,
 }
 
-/// Attributes misses, measuring each night's slowness only once.
+/// Attributes misses, studying each night only once.
 pub(super) struct Attribution<'a> {
     recording: &'a Recording<'a>,
+    misses: &'a [&'a Outcome],
     slowness: BTreeMap<usize, f64>,
+    /// By night and missed instance: its landing without each fault, the largest fault first.
+    replays: BTreeMap<usize, BTreeMap<usize, Vec<(Suspect, Moment)>>>,
 }
 
 impl<'a> Attribution<'a> {
-    pub fn new(recording: &'a Recording<'a>) -> Self {
-        Self { recording, slowness: BTreeMap::new() }
+    pub fn new(recording: &'a Recording<'a>, misses: &'a [&'a Outcome]) -> Self {
+        Self { recording, misses, slowness: BTreeMap::new(), replays: BTreeMap::new() }
     }
 
     /// Returns a miss's cause, and the instance at fault if the attempts gave one.
@@ -64,6 +72,9 @@ impl<'a> Attribution<'a> {
                 Limit::Pool(name) => (shared(CauseKind::Pool, name), None),
                 Limit::Queue(name) => (shared(CauseKind::Queue, name), None),
             },
+            Suspect::Resource(resource) => {
+                (shared(CauseKind::Contention, &recording.resources[resource].name), None)
+            }
             Suspect::SlowNight => (shared(CauseKind::SlowNight, ""), None),
         };
         let mend_seconds = at_fault.filter(|_| cause.kind == CauseKind::Failed).and_then(|own| {
@@ -83,18 +94,27 @@ impl<'a> Attribution<'a> {
             Some(Ending::Failed) => return Suspect::Instance(CauseKind::Failed, holder),
             Some(_) => {}
         }
+        if let Some(fault) = self.decisive_fault(miss) {
+            return fault;
+        }
         let mut waits = BTreeMap::<usize, i64>::new();
         for &step in &path {
             let Some(first) = recording.instances[step].attempts.first() else { continue };
             let usual = recording.usual(step).unwrap_or_default();
-            self.add_own_losses(step, f64::INFINITY, 1.0, &mut losses);
+            let shared = self.add_own_losses(step, &mut losses);
+            losses.add(Suspect::SlowNight, shared, false);
             let late = Suspect::Instance(CauseKind::StartedLate, step);
             losses.add(late, (first.delay.0 - usual.delay.0) as f64 / 1000.0, true);
+            if let Some((member, own)) =
+                recording.task_of(step).member.zip(recording.instances[step].success())
+            {
+                let slowed = Millis(own.length().0 - own.work.0 - usual.slowed.0);
+                losses.add(Suspect::Resource(member.resource), slowed.as_seconds(), false);
+            }
             if let Some(limit) = first.limit.map(|limit| limit as usize) {
                 *waits.entry(limit).or_default() += first.slot_wait.0;
                 let excess = (first.slot_wait.0 - usual.slot_wait.0) as f64 / 1000.0;
-                let held = self.add_holders(step, limit, excess, &mut losses);
-                losses.add(Suspect::Limit(limit), excess - held, false);
+                losses.add(Suspect::Limit(limit), excess, false);
             }
         }
         let tick = recording.instances[miss.instance].tick;
@@ -114,66 +134,65 @@ impl<'a> Attribution<'a> {
         }
     }
 
-    /// Adds `share` of the time that an instance lost by failing and by running long, each up to
-    /// `most` seconds, and returns the sum.
-    fn add_own_losses(
-        &mut self,
-        instance: usize,
-        most: f64,
-        share: f64,
-        losses: &mut Losses,
-    ) -> f64 {
-        let (recording, own) = (self.recording, &self.recording.instances[instance]);
+    /// Adds the time that an instance lost by failing and by running long, and returns the part of
+    /// its extra work that it shared with the whole night.
+    fn add_own_losses(&mut self, instance: usize, losses: &mut Losses) -> f64 {
+        let own = &self.recording.instances[instance];
         let Some(last) = own.attempts.last() else { return 0.0 };
-        let failing = own.first_failure().map_or(Millis::ZERO, |first| match most.is_finite() {
-            // Between its attempts, a task holds no slot.
-            true => first.length(),
-            false => last.start - first.start,
-        });
-        let failing = (failing.as_seconds() * share).min(most);
-        losses.add(Suspect::Instance(CauseKind::Failed, instance), failing, true);
-        let Some(usual) = recording.usual_running(instance).map(Millis::as_seconds) else {
-            return failing;
-        };
-        let slowness =
-            *self.slowness.entry(own.night).or_insert_with(|| recording.slowness(own.night));
-        let (took, expected) = (last.length().as_seconds(), usual * slowness);
-        let slow = ((took - expected).max(0.0) * share).min(most - failing);
-        losses.add(
-            Suspect::Instance(CauseKind::Slow, instance),
-            slow,
-            took > expected * CLEARLY_SLOW,
-        );
-        if most.is_infinite() {
-            losses.add(Suspect::SlowNight, took.min(expected) - usual, false);
+        if let Some(first) = own.first_failure() {
+            let failing = (last.start - first.start).as_seconds();
+            losses.add(Suspect::Instance(CauseKind::Failed, instance), failing, true);
         }
-        failing + slow
-    }
-
-    /// Charges up to `excess` seconds of a wait for a small limit to the tasks that held it for
-    /// longer than usual, and returns how much was charged.
-    fn add_holders(
-        &mut self,
-        waiter: usize,
-        limit: usize,
-        excess: f64,
-        losses: &mut Losses,
-    ) -> f64 {
-        let own = &self.recording.instances[waiter];
-        let (night, first) = (&self.recording.nights[own.night], own.attempts[0]);
-        let Some(slots) = night.slots[limit].filter(|&slots| slots <= FEW_SLOTS) else {
+        let Some(usual) = self.recording.usual_work(instance).map(Millis::as_seconds) else {
             return 0.0;
         };
-        let (granted, releases) = (first.start - first.delay, &night.releases[limit]);
-        let waited = &releases[..releases.partition_point(|release| release.0 <= granted)];
-        let holders =
-            waited.iter().rev().take_while(|release| release.0 > granted - first.slot_wait);
-        let mut charged = 0.0;
-        for &(_, holder) in holders.take(MAX_HOLDERS) {
-            let left = (excess - charged).max(0.0);
-            charged += self.add_own_losses(holder, left, 1.0 / f64::from(slots), losses);
+        let (took, expected) = (last.work.as_seconds(), usual * self.slowness(own.night));
+        let slow = Suspect::Instance(CauseKind::Slow, instance);
+        losses.add(slow, (took - expected).max(0.0), took > expected * CLEARLY_SLOW);
+        took.min(expected) - usual
+    }
+
+    fn slowness(&mut self, night: usize) -> f64 {
+        *self.slowness.entry(night).or_insert_with(|| self.recording.slowness(night))
+    }
+
+    /// The largest fault without which the SLA would have been met.
+    fn decisive_fault(&mut self, miss: &Outcome) -> Option<Suspect> {
+        let (own, landed_at) = (&self.recording.instances[miss.instance], miss.landed_at?);
+        if !self.replays.contains_key(&own.night) {
+            let landings = self.landings_without_faults(own.night);
+            self.replays.insert(own.night, landings);
         }
-        charged
+        let usual = own.tick + self.recording.usual(miss.instance)?.landing;
+        let needed = (landed_at - usual).as_seconds() * MIN_FAULT_SHARE;
+        let mut landings = self.replays[&own.night].get(&miss.instance)?.iter();
+        let saved = landings
+            .find(|&&(_, end)| end <= miss.deadline && (landed_at - end).as_seconds() >= needed);
+        Some(saved?.0)
+    }
+
+    fn landings_without_faults(&mut self, night: usize) -> BTreeMap<usize, Vec<(Suspect, Moment)>> {
+        let (recording, mut landings) = (self.recording, BTreeMap::<_, Vec<_>>::new());
+        let faults = recording.nights[night].instances.iter().filter_map(|&instance| {
+            let mut losses = Losses::default();
+            self.add_own_losses(instance, &mut losses);
+            let faults =
+                losses.faults.iter().map(|fault| (losses.seconds[fault], *fault, instance));
+            faults.max_by(|one, other| one.0.total_cmp(&other.0))
+        });
+        let mut faults: Vec<(f64, Suspect, usize)> = faults.collect();
+        faults.sort_by(|one, other| other.0.total_cmp(&one.0));
+        let rerun = (!faults.is_empty()).then(|| NightRerun::new(recording, night)).flatten();
+        let missed = self.misses.iter().map(|miss| miss.instance);
+        let missed = Vec::from_iter(missed.filter(|&own| recording.instances[own].night == night));
+        for &(_, fault, instance) in faults.iter().take(MAX_FAULTS) {
+            let change = Change::AsUsual(instance, self.slowness(night));
+            let ends = rerun.as_ref().and_then(|rerun| rerun.ends_with(change, &missed));
+            for (&own, end) in missed.iter().zip(ends.unwrap_or_default()) {
+                landings.entry(own).or_default().extend(end.map(|end| (fault, end)));
+            }
+        }
+        landings
     }
 }
 

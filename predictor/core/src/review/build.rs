@@ -10,9 +10,9 @@ use landfall_scheduler::workflow::{Definitions, Need, Task, When, Window, Workfl
 
 use super::outcomes::StoredRecords;
 use super::recording::{Attempt, Ending, Instance, RecordedTask, Recording};
-use crate::explain::Limit;
 use crate::history::{History, PastInstance};
-use crate::replay::ProjectMatch;
+use crate::limit::Limit;
+use crate::replay::{HistoryReplay, ProjectMatch};
 
 /// A run of one of the project's workflows, with its instances by their tasks' positions.
 type Run = (Tick, Vec<Option<usize>>);
@@ -26,9 +26,19 @@ impl<'a> Recording<'a> {
         as_of: Moment,
     ) -> Self {
         let zone = definitions.map_or(TimeZone::UTC, |project| project.timezone.clone());
-        let (tasks, instances, limits, nights, outcomes) = Default::default();
-        let mut recording =
-            Self { history, definitions, as_of, zone, tasks, instances, limits, nights, outcomes };
+        let (tasks, instances, limits, resources, nights, outcomes) = Default::default();
+        let mut recording = Self {
+            history,
+            definitions,
+            as_of,
+            zone,
+            tasks,
+            instances,
+            limits,
+            resources,
+            nights,
+            outcomes,
+        };
         let project = definitions.map(|definitions| ProjectMatch::new(history, definitions));
         let mut names = TaskNames::new();
         let imported_until = recording.add_rows(project.as_ref(), stored, &mut names);
@@ -47,6 +57,22 @@ impl<'a> Recording<'a> {
         recording.find_arrivals();
         recording.find_outcomes(stored, &stored_instances, imported_until);
         recording
+    }
+
+    /// Learns which tasks slow each other down. `replay` must be of the same history and project.
+    pub fn with_contention(mut self, replay: HistoryReplay<'_>) -> Self {
+        let (models, keys) = replay.into_contention(self.as_of);
+        self.resources.clone_from(&models.contention().resources);
+        for (instance, past) in self.instances.iter_mut().zip(&self.history.instances) {
+            let key = keys[past.task as usize];
+            let Some(member) = models.contention().member(key) else { continue };
+            self.tasks[instance.task].member = Some(member);
+            for attempt in &mut instance.attempts {
+                attempt.work =
+                    Millis::from_seconds(models.work(key, attempt.start, attempt.end).into());
+            }
+        }
+        self
     }
 
     /// Adds the history's instances, at the same positions, and returns the last start or end of
@@ -149,6 +175,7 @@ impl<'a> Recording<'a> {
             let until = (last.scheduled_at + Millis::days(1)).min(self.as_of);
             let ticks = workflow.timetable.ticks(first.tick.at, until);
             let ticks = ticks.filter(|tick| matched.runs_for(tick).is_empty());
+            // A history that lacks most ticks was made under another schedule.
             runs.extend(ticks.take(matched.runs.len()).map(|tick| (tick, None)));
             runs.sort_by_key(|(tick, _)| tick.at);
         }
@@ -269,6 +296,7 @@ impl<'a> Recording<'a> {
                 definition: None,
                 pools: Vec::new(),
                 queue: None,
+                member: None,
                 instances: Vec::new(),
                 waits_for_arrival: false,
             });

@@ -6,9 +6,9 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct MissCause {
     pub kind: CauseKind,
-    /// A task as `workflow/task`, or the name of a pool or a queue. Empty for a slow night.
+    /// A task as `workflow/task`, or a pool, a queue or a shared resource. Empty for a slow night.
     pub subject: String,
-    /// Null for a pool, a queue and a slow night, which no team owns.
+    /// Null unless the subject is a task.
     pub owner: Option<String>,
 }
 
@@ -19,12 +19,14 @@ pub enum CauseKind {
     Failed,
     Cancelled,
     Paused,
+    Stuck,
     Slow,
     LateArrival,
     StartedLate,
     NeverStarted,
     Pool,
     Queue,
+    Contention,
     SlowNight,
     TightDeadline,
 }
@@ -50,14 +52,18 @@ impl MissCause {
             CauseKind::Failed => format!("`{subject}` failed"),
             CauseKind::Cancelled => format!("`{subject}` was cancelled"),
             CauseKind::Paused => format!("`{subject}` was paused"),
+            CauseKind::Stuck => format!("`{subject}` could not start"),
             CauseKind::LateArrival => format!("the data that `{subject}` waits for came late"),
             CauseKind::Slow => format!("`{subject}` ran long"),
             CauseKind::StartedLate => format!("`{subject}` started late"),
             CauseKind::NeverStarted => format!("`{subject}` never started"),
             CauseKind::Pool => format!("pool `{subject}` was full"),
             CauseKind::Queue => format!("the workers of queue `{subject}` were busy"),
+            CauseKind::Contention => format!("tasks slowed each other down on {subject}"),
             CauseKind::SlowNight => "most tasks ran long".to_owned(),
-            CauseKind::TightDeadline => format!("`{subject}` is late on a usual night"),
+            CauseKind::TightDeadline => {
+                format!("the deadline leaves too little time for `{subject}`")
+            }
         }
     }
 }

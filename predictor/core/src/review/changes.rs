@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::recording::{Outcome, Recording};
-use super::rerun::{Change, NightRerun};
-use crate::explain::Limit;
+use super::rerun::{Change, NightRerun, RESOURCE_GROWTH};
+use crate::limit::Limit;
 
 /// How many tasks are tried for each kind of change: as many as this many simulated instances
 /// allow, within the bounds.
@@ -27,10 +27,27 @@ const ENOUGH: f64 = 0.9;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub enum Improvement {
-    NeverFails { task: String },
-    TwiceAsFast { task: String },
-    LargerPool { pool: String, slots: u32, more: u32 },
-    MoreWorkers { queue: String, slots: u32, more: u32 },
+    NeverFails {
+        task: String,
+    },
+    TwiceAsFast {
+        task: String,
+    },
+    LargerPool {
+        pool: String,
+        slots: u32,
+        more: u32,
+    },
+    MoreWorkers {
+        queue: String,
+        slots: u32,
+        more: u32,
+    },
+    /// A resource that tasks share has `factor` times its capacity.
+    LargerResource {
+        resource: String,
+        factor: f32,
+    },
     ForecastPriorities,
 }
 
@@ -44,6 +61,8 @@ pub struct Saving {
     pub saved: i64,
     /// The same, with each SLA counted by its importance.
     pub saved_importance: i64,
+    /// True if it allows more slots than any night used, so tasks may slow down more than was replayed.
+    pub beyond_seen_load: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -68,6 +87,12 @@ impl Improvement {
             }
             Self::MoreWorkers { queue, slots, more } => {
                 format!("queue `{queue}` has {} worker slots, not {slots}", slots + more)
+            }
+            Self::LargerResource { resource, factor } => {
+                format!(
+                    "what is behind {resource} has {:.0}% more capacity",
+                    (factor - 1.0) * 100.0
+                )
             }
             Self::ForecastPriorities => "the project has `prioritize: forecast`".to_owned(),
         }
@@ -104,7 +129,17 @@ impl Recording<'_> {
             let enough = sizes.iter().find(|(_, saved)| saved[0] as f64 >= most as f64 * ENOUGH);
             if let Some(&(change, [saved, saved_importance])) = enough.filter(|_| most > 0) {
                 let (improvement, owner) = self.improvement(change, last_night);
-                all.savings.push(Saving { improvement, owner, saved, saved_importance });
+                let beyond_seen_load = matches!(change, Change::MoreSlots(limit, more) if {
+                    let mut sizes = self.nights.iter().map(|night| night.slots[limit]);
+                    sizes.all(|seen| seen < Some(self.slots(limit, last_night) + more))
+                });
+                all.savings.push(Saving {
+                    improvement,
+                    owner,
+                    saved,
+                    saved_importance,
+                    beyond_seen_load,
+                });
             }
         }
         all.savings.sort_by_key(|saving| Reverse((saving.saved, saving.saved_importance)));
@@ -180,7 +215,8 @@ impl Recording<'_> {
         }
         for ((night, limit), weight) in waited_nights {
             let slots = f64::from(self.nights[night].slots[limit].unwrap_or(1));
-            for &(_, holder) in &self.nights[night].releases[limit] {
+            let uses = |&&own: &&usize| self.task_of(own).limits().any(|(used, _)| used == limit);
+            for &holder in self.nights[night].instances.iter().filter(uses) {
                 let own = &self.instances[holder];
                 let seconds = own.success().map_or(0.0, |attempt| attempt.length().as_seconds());
                 *running.entry(own.task).or_default() += (weight * seconds / slots / 2.0).min(0.5);
@@ -196,6 +232,7 @@ impl Recording<'_> {
                 GROWTH.map(|growth| Change::MoreSlots(limit, (slots * growth).ceil() as u32)),
             );
         }
+        changes.extend((0..self.resources.len().min(MAX_LIMITS)).map(Change::LargerResource));
         if self.definitions.is_some_and(|project| project.prioritize != Prioritize::Forecast) {
             changes.push(Change::DeadlineOrder);
         }
@@ -217,12 +254,17 @@ impl Recording<'_> {
             Change::TwiceAsFast(task) => {
                 (Improvement::TwiceAsFast { task: name(task) }, self.tasks[task].owner())
             }
+            Change::AsUsual(..) => unreachable!("it is not among the candidates"),
             Change::MoreSlots(limit, more) => {
                 let slots = self.slots(limit, night);
                 match self.limits[limit].clone() {
                     Limit::Pool(pool) => (Improvement::LargerPool { pool, slots, more }, None),
                     Limit::Queue(queue) => (Improvement::MoreWorkers { queue, slots, more }, None),
                 }
+            }
+            Change::LargerResource(resource) => {
+                let resource = self.resources[resource].name.clone();
+                (Improvement::LargerResource { resource, factor: RESOURCE_GROWTH }, None)
             }
             Change::DeadlineOrder => (Improvement::ForecastPriorities, None),
         }

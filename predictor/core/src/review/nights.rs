@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use landfall_model::time::{Millis, Moment};
 
 use super::recording::{Ending, Night, Recording};
-use crate::explain::Limit;
+use crate::limit::Limit;
 
 const HOUR: i64 = Millis::hours(1).0;
 /// The workers limited a night if attempts that had waited started this soon after others ended.
@@ -56,7 +56,7 @@ impl Recording<'_> {
     }
 
     fn night(&mut self, instances: Vec<usize>) -> Night {
-        let (usage, releases) = self.usage(&instances);
+        let usage = self.usage(&instances);
         let is_pool = |limit: &Limit| matches!(limit, Limit::Pool(_));
         let mut is_limiting: Vec<bool> = self.limits.iter().map(is_pool).collect();
         instances.iter().for_each(|&instance| self.split_waits(instance, &usage, &is_limiting));
@@ -75,18 +75,18 @@ impl Recording<'_> {
         instances.iter().for_each(|&instance| self.split_waits(instance, &usage, &is_limiting));
         let slots = usage.iter().zip(is_limiting);
         let slots = slots.map(|(usage, is_limiting)| is_limiting.then_some(usage.slots));
-        Night { instances, slots: slots.collect(), releases }
+        Night { instances, slots: slots.collect() }
     }
 
     /// A pool has the project's size, unless the night used more or the project lacks it.
-    fn usage(&self, instances: &[usize]) -> (Vec<Usage>, Vec<Vec<(Moment, usize)>>) {
+    fn usage(&self, instances: &[usize]) -> Vec<Usage> {
         let mut changes = vec![Vec::new(); self.limits.len()];
         for &instance in instances {
             let attempts = self.instances[instance].attempts.iter();
             for attempt in attempts.filter(|attempt| attempt.end > attempt.start) {
                 for (limit, slots) in self.task_of(instance).limits() {
-                    changes[limit].push((attempt.start, true, slots, instance));
-                    changes[limit].push((attempt.end, false, slots, instance));
+                    changes[limit].push((attempt.start, true, slots));
+                    changes[limit].push((attempt.end, false, slots));
                 }
             }
         }
@@ -97,8 +97,8 @@ impl Recording<'_> {
                 Limit::Queue(_) => None,
             };
             let mut usage = Usage { slots: defined.copied().unwrap_or(1), ends: Vec::new() };
-            let (mut used, mut releases) = (0, Vec::new());
-            for (at, is_start, slots, instance) in changes {
+            let mut used = 0;
+            for (at, is_start, slots) in changes {
                 if is_start {
                     used += slots;
                     usage.slots = usage.slots.max(used);
@@ -106,13 +106,13 @@ impl Recording<'_> {
                     if usage.ends.last().is_none_or(|last| last.0 < at) {
                         usage.ends.push((at, used));
                     }
-                    releases.push((at, instance));
+
                     used -= slots;
                 }
             }
-            (usage, releases)
+            usage
         });
-        all.unzip()
+        all.collect()
     }
 
     fn split_waits(&mut self, instance: usize, usage: &[Usage], is_limiting: &[bool]) {

@@ -108,8 +108,8 @@ impl Recording<'_> {
 
     /// Whether the instance, or the task that blocks it, has failed and not run again.
     fn is_held_by_failure(&self, instance: usize) -> bool {
-        let blockers = std::iter::successors(Some(instance), |&own| self.instances[own].blocked_by);
-        let last = blockers.last().and_then(|root| self.instances[root].attempts.last());
+        let mut path = self.critical_path(instance).into_iter();
+        let last = path.find_map(|step| self.instances[step].attempts.last());
         last.is_some_and(|attempt| attempt.ending == Ending::Failed)
     }
 }

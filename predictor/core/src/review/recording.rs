@@ -5,8 +5,12 @@ use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::workflow::{Definitions, Task};
 
 use super::cause::Charge;
-use crate::explain::Limit;
 use crate::history::History;
+use crate::limit::Limit;
+use crate::model::{Member, Resource};
+
+/// A backlog of runs that each wait for the one before makes a path as long as the history.
+const MAX_PATH_STEPS: usize = 2000;
 
 /// A history, joined with its project and its SLA outcomes. Fields refer to each other by position.
 pub struct Recording<'a> {
@@ -18,6 +22,8 @@ pub struct Recording<'a> {
     pub(super) instances: Vec<Instance>,
     /// The pools and queues that tasks use.
     pub(super) limits: Vec<Limit>,
+    /// What tasks share, and slow each other down on.
+    pub(super) resources: Vec<Resource>,
     pub(super) nights: Vec<Night>,
     /// Sorted by deadline.
     pub(super) outcomes: Vec<Outcome>,
@@ -31,6 +37,7 @@ pub(super) struct RecordedTask<'a> {
     /// Its pools, with the slots that it takes in each.
     pub pools: Vec<(usize, u32)>,
     pub queue: Option<usize>,
+    pub member: Option<Member>,
     /// Sorted by tick.
     pub instances: Vec<usize>,
     /// It ends at about the same time whenever it starts, as a task that waits for a file does.
@@ -61,6 +68,8 @@ pub(super) struct Attempt {
     pub start: Moment,
     pub end: Moment,
     pub ending: Ending,
+    /// How long it would have taken with no contention.
+    pub work: Millis,
     /// The wait for a retry or a repair.
     pub pause: Millis,
     pub slot_wait: Millis,
@@ -85,8 +94,6 @@ pub(super) struct Night {
     pub instances: Vec<usize>,
     /// By limit: its slots, or `None` if it limited nothing.
     pub slots: Vec<Option<u32>>,
-    /// By limit: the end of each attempt that held it, with the attempt's instance, sorted.
-    pub releases: Vec<Vec<(Moment, usize)>>,
 }
 
 /// An SLA that has landed or fallen due.
@@ -122,7 +129,7 @@ impl Recording<'_> {
         let previous = |&step: &usize| {
             self.instances[step].blocked_by.or_else(|| Some(self.last_upstream(step)?.1))
         };
-        std::iter::successors(Some(instance), previous).take(self.instances.len()).collect()
+        std::iter::successors(Some(instance), previous).take(MAX_PATH_STEPS).collect()
     }
 
     pub(super) fn label(&self, instance: usize) -> &str {
@@ -168,7 +175,7 @@ impl Instance {
 impl Attempt {
     pub fn new(start: Moment, end: Moment, ending: Ending) -> Self {
         let (pause, slot_wait, delay) = Default::default();
-        Self { start, end, ending, pause, slot_wait, limit: None, delay }
+        Self { start, end, ending, work: end - start, pause, slot_wait, limit: None, delay }
     }
 
     pub fn length(&self) -> Millis {

@@ -145,10 +145,12 @@ impl Recording<'_> {
         let has_attempts = |sla: &Outcome| {
             attempts_from.is_none_or(|first| self.instances[sla.instance].tick >= first)
         };
-        let mut attribution = Attribution::new(self);
+
         let missed = outcomes.iter().filter(|sla| !sla.is_met());
         let misses = missed.clone().filter(|sla| sla.incident.is_some() || has_attempts(sla));
-        let misses = misses.map(|outcome| {
+        let misses: Vec<&Outcome> = misses.collect();
+        let mut attribution = Attribution::new(self, &misses);
+        let misses = misses.iter().map(|&outcome| {
             let (charge, at_fault) = attribution.charge(outcome);
             Miss { outcome, charge, at_fault }
         });

@@ -1,7 +1,7 @@
 //! Runs a recorded night again through the dispatcher, as it was or with one change.
 //!
-//! Every attempt takes the time that it took and fails if it failed. Waits for slots are simulated
-//! anew, and other waits are kept.
+//! Every attempt does the work that it did and fails if it failed. Waits for slots and contention
+//! are simulated anew, and other waits are kept.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -16,7 +16,9 @@ use landfall_scheduler::plan::{
 use landfall_scheduler::priority::Ranks;
 
 use super::recording::{Attempt, Ending, Recording};
-use crate::explain::Limit;
+use crate::limit::Limit;
+use crate::model::Member;
+use crate::simulation::SharedClocks;
 
 /// A longer delay, such as a pause or an outage, does not hold the attempt's slots.
 const MAX_DELAY_IN_SLOT: Millis = Millis::minutes(1);
@@ -24,13 +26,19 @@ const MAX_DELAY_IN_SLOT: Millis = Millis::minutes(1);
 /// the time that SLAs usually allow.
 const IMPORTANCE_STEP: f64 = 0.04;
 
+/// How many times its capacity a larger shared resource has.
+pub(super) const RESOURCE_GROWTH: f32 = 1.25;
+
 /// One difference from the recorded night. Tasks and limits are positions in the recording.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Change {
     NeverFails(usize),
     TwiceAsFast(usize),
+    /// One instance neither fails nor takes longer than its usual work times the factor.
+    AsUsual(usize, f64),
     /// A limit has this many more slots.
     MoreSlots(usize, u32),
+    LargerResource(usize),
     /// Work is ordered by latest start.
     DeadlineOrder,
 }
@@ -40,7 +48,7 @@ pub(super) struct NightRerun<'a> {
     night: usize,
     plan: Arc<Plan>,
     /// By instance of the plan.
-    members: Vec<Member>,
+    participants: Vec<Participant>,
     ids: HashMap<usize, InstanceId>,
     /// The order that best reproduces the night.
     ranks: Ranks,
@@ -49,11 +57,11 @@ pub(super) struct NightRerun<'a> {
     baseline: Vec<Option<Moment>>,
 }
 
-struct Member {
+struct Participant {
     instance: usize,
     /// The last end of its upstream on other nights.
     not_before: Option<Moment>,
-    usual_running: Millis,
+    usual_work: Millis,
 }
 
 /// How far an instance has got in a rerun.
@@ -63,16 +71,22 @@ struct Cursor {
     has_been_delayed: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    Begin(InstanceId),
+    End(InstanceId),
+}
+
 impl<'a> NightRerun<'a> {
     /// `None` if the night is too large to plan.
     pub fn new(recording: &'a Recording<'a>, night: usize) -> Option<Self> {
-        let (plan, members, ids) = plan(recording, night)?;
+        let (plan, participants, ids) = plan(recording, night)?;
         let (plan, baseline) = (Arc::new(plan), Vec::new());
         let (declared, graph) = (Ranks::declared(&plan), Ranks::graph(&plan));
-        let deadline_ranks = by_latest_start(&plan, &members, &graph);
+        let deadline_ranks = by_latest_start(&plan, &participants, &graph);
         let ranks = deadline_ranks.clone();
         let mut rerun =
-            Self { recording, night, plan, members, ids, ranks, deadline_ranks, baseline };
+            Self { recording, night, plan, participants, ids, ranks, deadline_ranks, baseline };
         // The history does not say which order was in force, so try each.
         let fits = [rerun.deadline_ranks.clone(), graph, declared].map(|ranks| {
             let ends = rerun.simulate(&rerun.plan, &ranks, None);
@@ -107,6 +121,7 @@ impl<'a> NightRerun<'a> {
                     Limit::Queue(name) => *plan.queue_slots_mut(name)? += more,
                 }
             }
+            Change::LargerResource(_) | Change::AsUsual(..) => {}
             Change::DeadlineOrder if self.ranks == self.deadline_ranks => return None,
             Change::DeadlineOrder => ranks = &self.deadline_ranks,
         }
@@ -124,8 +139,8 @@ impl<'a> NightRerun<'a> {
     }
 
     fn error(&self, ends: &[Option<Moment>]) -> i64 {
-        let errors = self.members.iter().zip(ends).filter_map(|(member, end)| {
-            Some(((*end)? - self.recording.instances[member.instance].done_at()?).0.abs())
+        let errors = self.participants.iter().zip(ends).filter_map(|(participant, end)| {
+            Some(((*end)? - self.recording.instances[participant.instance].done_at()?).0.abs())
         });
         errors.sum()
     }
@@ -137,21 +152,34 @@ impl<'a> NightRerun<'a> {
         change: Option<Change>,
     ) -> Vec<Option<Moment>> {
         let mut dispatcher = Dispatcher::restore(Arc::clone(plan), ranks.clone(), |id| {
-            Progress::Waiting { failures: 0, not_before: self.members[id.index()].not_before }
+            Progress::Waiting { failures: 0, not_before: self.participants[id.index()].not_before }
         });
-        let mut ends = vec![None; self.members.len()];
-        let mut cursors = vec![Cursor::default(); self.members.len()];
-        let (mut running, mut decisions) = (BinaryHeap::new(), Vec::new());
+        let mut ends = vec![None; self.participants.len()];
+        let mut cursors = vec![Cursor::default(); self.participants.len()];
+        let (mut events, mut decisions) =
+            (BinaryHeap::<Reverse<(Moment, Event)>>::new(), Vec::new());
         let mut next = dispatcher.next_wake();
+        let mut clocks = SharedClocks::new(&self.recording.resources, next.unwrap_or_default());
         while let Some(now) = next {
-            while let Some(&Reverse((end, id))) = running.peek()
-                && end <= now
+            clocks.advance(now);
+            while let Some((id, _)) = clocks.pop_ended() {
+                events.push(Reverse((now, Event::End(id))));
+            }
+            while let Some(&Reverse((at, event))) = events.peek()
+                && at <= now
             {
-                running.pop();
-                let cursor: &mut Cursor = &mut cursors[InstanceId::index(id)];
-                let ending = self.attempt(id, cursor.attempt, change).map(|attempt| attempt.ending);
+                events.pop();
+                let (Event::Begin(id) | Event::End(id)) = event;
+                let cursor = &mut cursors[id.index()];
+                let attempt = self.attempt(id, cursor.attempt, change);
+                if let (Event::Begin(_), Some(attempt)) = (event, attempt) {
+                    let end = self.begin(id, &attempt, now, change, &mut clocks);
+                    events.extend(end.map(|end| Reverse((end, Event::End(id)))));
+                    continue;
+                }
                 *cursor = Cursor { attempt: cursor.attempt + 1, has_been_delayed: false };
-                let step = match (ending, self.attempt(id, cursor.attempt, change)) {
+                let retry = self.attempt(id, cursor.attempt, change);
+                let step = match (attempt.map(|attempt| attempt.ending), retry) {
                     (Some(Ending::Succeeded | Ending::Waived), _) => {
                         ends[id.index()] = Some(now);
                         NextStep::End(InstanceState::Success)
@@ -166,34 +194,37 @@ impl<'a> NightRerun<'a> {
             for decision in &decisions {
                 let &Decision::Start(id) = decision else { continue };
                 let cursor = &mut cursors[id.index()];
-                let Some(attempt) = self.attempt(id, cursor.attempt, change) else {
-                    running.push(Reverse((now, id)));
-                    continue;
-                };
-                let is_long = attempt.delay > MAX_DELAY_IN_SLOT;
-                if is_long && !std::mem::replace(&mut cursor.has_been_delayed, true) {
-                    dispatcher.ended(id, NextStep::Defer { until: now + attempt.delay }, now);
-                    has_freed = true;
-                    continue;
+                let delay = self.attempt(id, cursor.attempt, change).map(|attempt| attempt.delay);
+                let start = now + delay.filter(|_| !cursor.has_been_delayed).unwrap_or_default();
+                if start - now > MAX_DELAY_IN_SLOT {
+                    dispatcher.ended(id, NextStep::Defer { until: start }, now);
+                    (cursor.has_been_delayed, has_freed) = (true, true);
+                } else {
+                    events.push(Reverse((start, Event::Begin(id))));
                 }
-                let start = if is_long { now } else { now + attempt.delay };
-                running.push(Reverse((self.end(id, &attempt, start, change), id)));
             }
-            let next_end = running.peek().map(|end| end.0.0);
-            next = [has_freed.then_some(now), next_end, dispatcher.next_wake()]
-                .into_iter()
-                .flatten()
-                .min()
-                .map(|next| next.max(now));
+            let next_event = events.peek().map(|event| event.0.0);
+            let times =
+                [has_freed.then_some(now), next_event, clocks.next_end(), dispatcher.next_wake()];
+            next = times.into_iter().flatten().min().map(|next| next.max(now));
         }
         ends
     }
 
     /// The attempt that an instance makes after `earlier` others, if it makes one.
     fn attempt(&self, id: InstanceId, earlier: usize, change: Option<Change>) -> Option<Attempt> {
-        let member = &self.members[id.index()];
-        let own = &self.recording.instances[member.instance];
-        let usual = || Attempt::new(own.tick, own.tick + member.usual_running, Ending::Succeeded);
+        let participant = &self.participants[id.index()];
+        let own = &self.recording.instances[participant.instance];
+        let usual = || Attempt::new(own.tick, own.tick + participant.usual_work, Ending::Succeeded);
+        if let Some(Change::AsUsual(instance, factor)) = change
+            && instance == participant.instance
+        {
+            let (only, first) =
+                (own.success().copied().unwrap_or_else(usual), own.attempts.first()?);
+            let work =
+                only.work.min(Millis::from_seconds(participant.usual_work.as_seconds() * factor));
+            return (earlier == 0).then_some(Attempt { work, delay: first.delay, ..only });
+        }
         match own.first_failure() {
             Some(first) if change == Some(Change::NeverFails(own.task)) => {
                 let only = own.success().copied().unwrap_or_else(usual);
@@ -204,23 +235,38 @@ impl<'a> NightRerun<'a> {
         }
     }
 
-    fn end(
+    /// Returns the attempt's end, unless that depends on a shared resource's clock.
+    fn begin(
         &self,
         id: InstanceId,
         attempt: &Attempt,
-        start: Moment,
+        now: Moment,
         change: Option<Change>,
-    ) -> Moment {
-        let own = &self.recording.instances[self.members[id.index()].instance];
-        if self.recording.tasks[own.task].waits_for_arrival && own.success().is_some() {
-            return start.max(attempt.end);
-        }
+        clocks: &mut SharedClocks<'_>,
+    ) -> Option<Moment> {
+        let instance = self.participants[id.index()].instance;
+        let own = &self.recording.instances[instance];
+        let task = &self.recording.tasks[own.task];
         let speed = if change == Some(Change::TwiceAsFast(own.task)) { 2 } else { 1 };
-        start + Millis(attempt.length().0 / speed)
+        let work = Millis(attempt.work.0 / speed);
+        let is_usual = matches!(change, Some(Change::AsUsual(usual, _)) if usual == instance);
+        if task.waits_for_arrival && own.success().is_some() && !is_usual {
+            return Some(now.max(attempt.end));
+        }
+        let Some(Member { resource, demand }) = task.member else { return Some(now + work) };
+        let growth =
+            if change == Some(Change::LargerResource(resource)) { RESOURCE_GROWTH } else { 1.0 };
+        clocks.start(
+            id,
+            Member { resource, demand: demand / growth },
+            work.as_seconds() as f32,
+            false,
+        );
+        None
     }
 }
 
-type Planned = (Plan, Vec<Member>, HashMap<usize, InstanceId>);
+type Planned = (Plan, Vec<Participant>, HashMap<usize, InstanceId>);
 
 /// Plans the instances that ran, and those that a failure kept from running.
 fn plan(recording: &Recording<'_>, night: usize) -> Option<Planned> {
@@ -265,7 +311,7 @@ fn plan(recording: &Recording<'_>, night: usize) -> Option<Planned> {
         builder.run(workflow, tick, RunSettings::default(), specs).ok()?;
     }
     let ids: HashMap<_, _> = instances.iter().copied().zip((0..).map(InstanceId)).collect();
-    let members = instances.iter().map(|&instance| {
+    let participants = instances.iter().map(|&instance| {
         let (own, mut not_before) = (&recording.instances[instance], None);
         for parent in &own.upstream {
             match ids.get(parent) {
@@ -273,28 +319,28 @@ fn plan(recording: &Recording<'_>, night: usize) -> Option<Planned> {
                 None => not_before = not_before.max(recording.instances[*parent].done_at()),
             }
         }
-        let usual = recording.usual_running(instance).or(own.success().map(Attempt::length));
+        let usual = recording.usual_work(instance).or(own.success().map(|own| own.work));
         let not_before = not_before.filter(|&at| at > own.tick);
-        Member { instance, not_before, usual_running: usual.unwrap_or_default() }
+        Participant { instance, not_before, usual_work: usual.unwrap_or_default() }
     });
-    let members = members.collect();
-    Some((builder.build(), members, ids))
+    let participants = participants.collect();
+    Some((builder.build(), participants, ids))
 }
 
 /// The order of `prioritize: forecast`, with usual durations in place of forecast ones.
-fn by_latest_start(plan: &Plan, members: &[Member], graph: &Ranks) -> Ranks {
+fn by_latest_start(plan: &Plan, participants: &[Participant], graph: &Ranks) -> Ranks {
     let allowed = plan.instances().filter_map(|id| {
         Some((plan.sla_deadline(id)?.deadline - plan.tick(plan.run_of(id))).as_seconds())
     });
     let step = super::usual::median(allowed).unwrap_or(0.0).max(0.0) * IMPORTANCE_STEP;
-    let mut latest = vec![None; members.len()];
+    let mut latest = vec![None; participants.len()];
     for &id in plan.upstream_first().iter().rev() {
         let own = plan.sla_deadline(id).map(|sla| {
             sla.deadline - Millis::from_seconds(step * f64::from(sla.importance.saturating_sub(1)))
         });
         let inherited = plan.downstream(id).iter().filter_map(|child| latest[child.index()]);
         let end: Option<Moment> = inherited.chain(own).min();
-        latest[id.index()] = end.map(|end| end - members[id.index()].usual_running);
+        latest[id.index()] = end.map(|end| end - participants[id.index()].usual_work);
     }
     graph.by_latest_start(plan, |id| latest[id.index()])
 }

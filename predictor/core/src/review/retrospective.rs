@@ -9,9 +9,9 @@ use super::attribution::Attribution;
 use super::cause::Charge;
 use super::changes::Improvement;
 use super::recording::{Ending, Recording};
-use crate::explain::Limit;
 use crate::forecast::Sampling;
 use crate::input::Named;
+use crate::limit::Limit;
 use crate::replay::HistoryReplay;
 
 /// How many forecasts are made anew for a run that has no stored ones.
@@ -162,7 +162,7 @@ impl Recording<'_> {
             deadline: outcome.map(|sla| sla.deadline.timestamp()),
             landed_at: outcome.map_or(own.done_at(), |sla| sla.landed_at).map(Moment::timestamp),
             usual_end: self.usual(instance).map(|usual| (own.tick + usual.landing).timestamp()),
-            cause: miss.map(|miss| Attribution::new(self).charge(miss).0),
+            cause: miss.map(|miss| Attribution::new(self, &[miss]).charge(miss).0),
             time: sum(|step| step.time),
             usual_time: sum(|step| step.usual_time.unwrap_or_default()),
             path,

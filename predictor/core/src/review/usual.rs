@@ -15,6 +15,8 @@ pub(super) struct Usual {
     pub slot_wait: Millis,
     pub delay: Millis,
     pub running: Millis,
+    /// The part of `running` that is due to contention.
+    pub slowed: Millis,
     /// From the tick to the end.
     pub landing: Millis,
 }
@@ -30,13 +32,14 @@ impl Recording<'_> {
             slot_wait: of(|other| Some(other.attempts.first()?.slot_wait))?,
             delay: of(|other| Some(other.attempts.first()?.delay))?,
             running: of(|other| Some(other.success()?.length()))?,
+            slowed: of(|other| other.success().map(|own| Millis(own.length().0 - own.work.0)))?,
             landing: of(|other| Some(other.done_at()? - other.tick))?,
         })
     }
 
-    pub(super) fn usual_running(&self, instance: usize) -> Option<Millis> {
+    pub(super) fn usual_work(&self, instance: usize) -> Option<Millis> {
         let others = self.neighbours(instance).into_iter();
-        median(others.filter_map(|other| Some(other.success()?.length())))
+        median(others.filter_map(|other| Some(other.success()?.work)))
     }
 
     /// How many times as long as usual the night's median task took, and at least 1.
@@ -44,9 +47,9 @@ impl Recording<'_> {
         let instances = &self.nights[night].instances;
         let sample = instances.iter().step_by(instances.len().div_ceil(SLOWNESS_SAMPLE));
         let ratios = sample.filter_map(|&instance| {
-            let usual = self.usual_running(instance).filter(|usual| usual.0 > 0)?;
-            let length = self.instances[instance].success()?.length();
-            Some((self.instances[instance].task, length.0 * 1000 / usual.0))
+            let usual = self.usual_work(instance).filter(|usual| usual.0 > 0)?;
+            let work = self.instances[instance].success()?.work;
+            Some((self.instances[instance].task, work.0 * 1000 / usual.0))
         });
         let mut ratios: Vec<(usize, i64)> = ratios.collect();
         let per_mille = median(ratios.iter().map(|ratio| ratio.1)).unwrap_or(1000);

@@ -18,6 +18,7 @@ use rayon::prelude::*;
 use offset::Offset;
 use sample::{SampleState, Sampler};
 pub use setup::Setup;
+pub use shared_clocks::SharedClocks;
 pub use tables::{FailureProbabilities, Scenario, Tables};
 
 /// Columns gathered at once, so that each cache line of the samples is read once.

@@ -180,6 +180,34 @@ fn a_task_that_hogs_a_small_pool_is_the_cause() {
     assert!(savings(&review).contains(&"1 `mart/dump` is twice as fast".to_owned()));
 }
 
+/// Eight tasks of ten minutes share `db`, whose tasks together get at most two tasks' worth of work
+/// done. They start in groups of 1, 2, 4 or 8, so the last ends after 80 or 40 minutes.
+#[test]
+fn a_larger_pool_is_not_advised_on_a_full_cluster() {
+    let (mut fixture, mut noise) = (HistoryFixture::default(), noise(4));
+    for day in 0..60 {
+        let (tick, group) =
+            (f64::from(day) * DAY + 60.0, if day < 30 { 1 << (day % 3) } else { 4 });
+        let length = 10.0 * (f64::from(group) / 2.0).max(1.0) * (1.0 + noise() / 50.0);
+        for number in 0..8 {
+            let start = tick + f64::from(number / group) * length;
+            fixture.ran(&format!("mart/t{number}"), tick, start, length);
+        }
+    }
+    let tasks = (0..8).map(|number| pooled(due_within(36, task(&format!("t{number}"), &[]))));
+    let mut project = project([workflow("mart", "0 1 * * *", tasks.collect())]);
+    project.pools.insert("db".to_owned(), 4);
+    let (history, period) =
+        (fixture.history(), Period { from: date(2026, 4, 1), to: date(2026, 4, 20) });
+    let recording =
+        Recording::new(&history, Some(&project), &StoredRecords::default(), minute(NOW));
+    assert_eq!(savings(&recording.review(period, None))[0], "80 pool `db` has 8 slots, not 4");
+    let recording = recording.with_contention(HistoryReplay::new(&history, Some(&project)));
+    let savings = savings(&recording.review(period, None));
+    assert_eq!(savings[0], "80 what is behind pool `db` has 25% more capacity");
+    assert!(!savings.iter().any(|saving| saving.contains("slots")), "{savings:?}");
+}
+
 #[test]
 fn waits_for_workers_are_found_without_a_pool() {
     let (fixture, _) = contended(|_| 60.0);
@@ -192,7 +220,9 @@ fn waits_for_workers_are_found_without_a_pool() {
 
 fn nights(days: u32, mut length: impl FnMut(f64) -> f64) -> Review {
     let mut fixture = HistoryFixture::default();
-    (0..days).for_each(|day| drop(night(&mut fixture, day, 0.0, length(day.into()))));
+    for day in 0..days {
+        night(&mut fixture, day, 0.0, length(day.into()));
+    }
     review(&fixture, &shop())
 }
 
@@ -200,7 +230,7 @@ fn nights(days: u32, mut length: impl FnMut(f64) -> f64) -> Review {
 fn an_sla_that_is_always_late_has_too_tight_a_deadline() {
     let mut noise = noise(1);
     let review = nights(10, |_| 80.0 + noise());
-    assert_eq!(causes(&review), ["10 `mart/report` is late on a usual night"]);
+    assert_eq!(causes(&review), ["10 the deadline leaves too little time for `mart/report`"]);
     assert_eq!(review.promises[0].safe_deadline, None);
 }
 
