@@ -20,7 +20,7 @@ use crate::forecast::{Forecast, Sampling, TooManySamples, forecast};
 use crate::history::History;
 use crate::input::SimulationInput;
 use crate::model::{Contention, Days, ModelSettings, Models, TaskKey, TaskProfile};
-use matching::ProjectMatch;
+pub(crate) use matching::ProjectMatch;
 pub(crate) use scope::{ReplayInput, Scope};
 use training_rows::TrainingRow;
 
@@ -128,6 +128,15 @@ impl<'a> HistoryReplay<'a> {
     pub fn latest_end(&self, at: Moment) -> Option<Moment> {
         let known = self.training_rows.partition_point(|row| row.ended_at <= at);
         Some(self.training_rows[known.checked_sub(1)?].ended_at)
+    }
+
+    /// Fits only contention. Returns the models, and the key of each task of the history.
+    pub(crate) fn into_contention(mut self, at: Moment) -> (Models, Vec<TaskKey>) {
+        let known = self.training_rows.partition_point(|row| row.ended_at <= at);
+        if let Some(contention) = self.fit_contention(known) {
+            self.set_contention(contention);
+        }
+        (self.models, self.keys)
     }
 
     pub(crate) fn history(&self) -> &'a History {

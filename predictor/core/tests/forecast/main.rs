@@ -15,5 +15,6 @@ mod progress;
 mod project;
 mod ranges;
 mod repairs;
+mod reviewing;
 mod what_if;
 mod without_project;
