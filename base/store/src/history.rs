@@ -40,12 +40,18 @@ record! {
 /// Small enough that an import never blocks the leader's writes for long.
 const IMPORT_BATCH_SIZE: usize = 2048;
 
+/// A sensor between two polls is still running. An observed task that skipped itself has a cancelled
+/// attempt if it was seen running.
 const OWN_ATTEMPTS: &str = "
     SELECT r.workflow, a.task, CAST(r.id AS TEXT), r.tick, a.number, a.ready_at, a.started_at,
-           a.ended_at, CAST(1 AS BIGINT),
-           CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
-                         WHEN 'deferred' THEN 'cancelled'
-                         ELSE a.status END,
+           CASE WHEN a.status <> 'deferred' OR i.state <> 'waiting' THEN a.ended_at END,
+           CAST(1 AS BIGINT),
+           CASE WHEN a.status = 'timed_out' THEN 'failed'
+                WHEN a.status = 'deferred' AND i.state = 'waiting' THEN 'running'
+                WHEN a.status IN ('deferred', 'lost') THEN 'cancelled'
+                WHEN a.status = 'cancelled' AND a.number = i.attempts AND i.state = 'skipped'
+                     AND r.source IS NOT NULL THEN 'skipped'
+                ELSE a.status END,
            i.upstream, i.pool, i.deadline, a.features, a.peak_memory
     FROM attempts a
     JOIN runs r ON r.id = a.run

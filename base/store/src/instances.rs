@@ -25,7 +25,8 @@ record! {
         pub attempts: u32,
         /// Attempts that have used up a retry.
         pub failures: u16,
-        /// The earliest start: the end of a retry delay.
+        /// The earliest start: the end of a retry delay. A skipped instance has it only if its
+        /// observed run did not include the task, so that nothing chose to skip it.
         pub not_before: Option<Moment>,
         pub ended_at: Option<Moment>,
     }

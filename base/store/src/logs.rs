@@ -1,6 +1,6 @@
 //! Attempts' logs, as chunks of bytes that can be read from any offset.
 
-use futures_util::TryStreamExt as _;
+use futures_util::{Stream, TryStreamExt as _};
 use landfall_model::time::Moment;
 use sqlx::AnyConnection;
 
@@ -47,6 +47,22 @@ impl Store {
             part.next = part.next.max(start) + taken.len() as u64;
         }
         Ok(part)
+    }
+
+    /// Streams, in order, the chunks that start at `offset` or later and contain `text`. The
+    /// database searches, so a log without it is not transferred.
+    pub fn log_chunks_with(
+        &self,
+        attempt: AttemptKey,
+        offset: u64,
+        text: &str,
+    ) -> impl Stream<Item = Result<LogChunk>> {
+        let position = if self.embedded { "instr(bytes, $3)" } else { "position($3 IN bytes)" };
+        let query = format!(
+            "FROM logs WHERE attempt = $1 AND start >= $2 AND {position} > 0 ORDER BY start"
+        );
+        let query = sql!(query, attempt, offset, text.as_bytes().to_vec());
+        query.selecting::<LogChunk>().rows(&self.reader)
     }
 
     /// Returns a log's end offset.

@@ -1,4 +1,5 @@
-//! Recently ended attempts, in the order in which the predictor trains on them.
+//! Recently ended attempts, and the skips of other schedulers, in the order in which the predictor
+//! trains on them.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -47,7 +48,15 @@ const RUN_BATCH_SIZE: usize = 64;
 
 /// SQL for the status of attempt `a`, as history records it.
 const STATUS: &str = "CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' THEN 'cancelled'
-                                    WHEN 'deferred' THEN 'cancelled' ELSE a.status END";
+                                    ELSE a.status END";
+
+/// SQL for whether attempt `a` is learned. Only a sensor's last poll shows how long it waited.
+const IS_OVER: &str = "a.status <> 'deferred'";
+
+/// SQL for whether another scheduler chose to skip instance `i` of run `r`. Landfall's own skips
+/// follow from rules that the simulation applies, or from a user's mark.
+const IS_OBSERVED_SKIP: &str =
+    "r.source IS NOT NULL AND i.state = 'skipped' AND i.not_before IS NULL";
 
 const LATEST_RUNS: &str = "
     FROM (SELECT id, workflow, tick, coalesce(started_at, created_at) AS since,
@@ -119,20 +128,27 @@ impl Store {
                        WHERE workflow = column3 AND scheduled_at = column4 AND ended_at <= $1)
                  ELSE (SELECT {all}({each}(NULL, task, started_at, ended_at, {STATUS}, features,
                                            peak_memory, started_at - ready_at))
-                       FROM attempts a WHERE run = column2 AND ended_at + 0 <= $1) END AS TEXT)
+                       FROM attempts a
+                       WHERE run = column2 AND ended_at + 0 <= $1 AND {IS_OVER}) END AS TEXT),
+                 CAST((SELECT {all}({each}(NULL, i.task, i.ended_at, i.ended_at, i.state, '{{}}',
+                                           NULL, NULL))
+                       FROM runs r CROSS JOIN instances i
+                       WHERE r.id = CAST(column2 AS BIGINT) AND i.run = r.id AND i.ended_at <= $1
+                         AND {IS_OBSERVED_SKIP}) AS TEXT)
              FROM (VALUES"
         );
         let query = runs.iter().zip(0_u32..).fold(sql!(text, until), |query, (run, index)| {
             let query = query.then(if index == 0 { "(?," } else { ", (?," }, index);
             query.then("?,", run.id).then("?,", &run.workflow).then("?)", run.tick)
         });
-        let rows: Vec<(u32, Option<String>)> =
+        let rows: Vec<(u32, Option<String>, Option<String>)> =
             query.followed_by(") wanted").all(&self.reader).await?;
         let mut training_rows = Vec::new();
-        for (run, packed) in rows.into_iter().map(|(index, packed)| (&runs[index as usize], packed))
-        {
-            let attempts: Vec<PackedAttempt> =
-                packed.map(from_json).transpose()?.unwrap_or_default();
+        let lists = rows.into_iter().flat_map(|(index, attempts, skips)| {
+            attempts.into_iter().chain(skips).map(move |packed| (&runs[index as usize], packed))
+        });
+        for (run, packed) in lists {
+            let attempts: Vec<PackedAttempt> = from_json(packed)?;
             for (label, task, start, end, status, features, peak_memory, delay) in attempts {
                 training_rows.push(TrainingRow {
                     workflow: run.workflow.clone(),
@@ -152,7 +168,7 @@ impl Store {
         Ok(training_rows)
     }
 
-    /// Returns Landfall's own attempts that ended in `(since, until]`.
+    /// Returns the rows, other than imported ones, that ended in `(since, until]`.
     pub async fn new_training_rows(
         &self,
         since: Moment,
@@ -162,8 +178,16 @@ impl Store {
             "SELECT r.workflow, a.task, r.tick, CAST(r.id AS TEXT), CAST(0 AS BIGINT), a.started_at,
                     a.ended_at, {STATUS}, a.features, a.peak_memory, a.started_at - a.ready_at
              FROM attempts a JOIN runs r ON r.id = a.run
-             WHERE a.ended_at > $1 AND a.ended_at <= $2 AND r.origin <> 'test'
-             ORDER BY a.ended_at, r.workflow, a.task"
+             WHERE a.ended_at > $1 AND a.ended_at <= $2 AND r.origin <> 'test' AND {IS_OVER}
+             UNION ALL
+             SELECT r.workflow, i.task, r.tick, CAST(r.id AS TEXT), CAST(0 AS BIGINT), i.ended_at,
+                    i.ended_at, i.state, CAST('{{}}' AS TEXT), CAST(NULL AS BIGINT),
+                    CAST(NULL AS BIGINT)
+             FROM runs r CROSS JOIN instances i
+             WHERE r.id IN (SELECT id FROM runs WHERE ended_at IS NULL
+                            UNION SELECT id FROM runs WHERE ended_at > $1)
+               AND i.run = r.id AND i.ended_at > $1 AND i.ended_at <= $2 AND {IS_OBSERVED_SKIP}
+             ORDER BY 7, 1, 2"
         );
         sql!(text, since, until).all(&self.reader).await
     }

@@ -1,4 +1,5 @@
-//! Builds a simulation input from a snapshot, features, task versions and preflight findings.
+//! Builds a simulation input from a snapshot, features, task versions, progress and preflight
+//! findings.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 use landfall_store::{Origin, Outputs, RunKey, Store, StoreError};
 
+use crate::progress::{RunningProgress, STORED_REPORTS};
 use crate::{Finding, Readings};
 
 #[derive(Default)]
@@ -24,6 +26,7 @@ pub struct Evidence {
     pub readings: Arc<Readings>,
     /// The features that running attempts started with, by run and task.
     running: HashMap<RunKey, HashMap<String, Features>>,
+    progress: RunningProgress,
     /// By run and task, for the runs that have been read from the store.
     outputs: HashMap<RunKey, HashMap<String, Outputs>>,
 }
@@ -35,6 +38,7 @@ impl Evidence {
         for attempt in store.running_attempts().await? {
             self.running.entry(attempt.run).or_default().insert(attempt.task, attempt.features);
         }
+        self.progress.refresh(store, snapshot.at).await?;
         let (plan, mut known) = (snapshot.graph.plan(), std::mem::take(&mut self.outputs));
         let is_waiting = |&instance: &InstanceId| {
             matches!(snapshot.dispatcher.progress(instance), Progress::Waiting { .. })
@@ -94,6 +98,11 @@ impl Evidence {
             let (known, release) = interned(&known, models);
             (own.features, own.release) = (Cow::Owned(known), release);
             own.memory_limit = details.memory_limit;
+            if let Progress::Running { since, .. } = snapshot.dispatcher.progress(instance)
+                && let Some(run) = snapshot.key_of(graph.plan().run_of(instance))
+            {
+                own.progress = self.progress.latest(run, task, since);
+            }
         }
         input.failure_causes = self.failure_causes(snapshot, &input, models);
         input
@@ -125,32 +134,38 @@ impl Evidence {
         let Some(findings) = self.findings.as_ref().filter(|findings| !findings.is_empty()) else {
             return Vec::new();
         };
-        let (plan, mut waiting) = (input.plan(), HashMap::<_, Vec<InstanceId>>::new());
+        let (plan, mut open) = (input.plan(), HashMap::<_, Vec<InstanceId>>::new());
         for instance in plan.instances() {
             let is_real = input.runs[plan.run_of(instance).index()].reported;
-            if is_real && matches!(input.dispatcher.progress(instance), Progress::Waiting { .. }) {
-                waiting.entry(input.instances[instance.index()].task).or_default().push(instance);
+            if is_real && !matches!(input.dispatcher.progress(instance), Progress::Ended { .. }) {
+                open.entry(input.instances[instance.index()].task).or_default().push(instance);
             }
         }
         let causes = findings.iter().map(|finding| {
+            // An attempt that is older than the finding may be past the step that would fail.
+            let was_running = |&instance: &InstanceId| {
+                let progress = snapshot.dispatcher.progress(instance);
+                matches!(progress, Progress::Running { since, .. } if since <= finding.since)
+            };
             // An upstream task that was running at that time may be rebuilding the table.
-            let was_running = |&parent: &InstanceId| matches!(snapshot.dispatcher.progress(parent), Progress::Running { since, .. } if since <= finding.since);
             let may_be_transient = |instance: InstanceId| {
-                finding.cause == Cause::SchemaChanged && plan.upstream(instance).iter().any(was_running)
+                finding.cause == Cause::SchemaChanged
+                    && plan.upstream(instance).iter().any(was_running)
             };
             let mut instances = Vec::new();
             for (workflow, task) in &finding.tasks {
                 let task = models.task(workflow, task);
                 // A task that has succeeded since the finding is not affected by it.
                 if models.last_success(task).is_none_or(|began| began < finding.since) {
-                    let own = waiting.get(&task).into_iter().flatten().copied();
-                    instances.extend(own.filter(|&instance| !may_be_transient(instance)));
+                    let own = open.get(&task).into_iter().flatten();
+                    instances
+                        .extend(own.filter(|own| !was_running(own) && !may_be_transient(**own)));
                 }
             }
-let Finding { root, cause, evidence, probability, tasks, .. } = finding.clone();
-let key = format!("{root} {cause:?} {:?}", tasks.first());
-let finding = Some(FindingId { root, key });
-KnownFailureCause { cause, finding, evidence, probability, instances }
+            let Finding { root, cause, evidence, probability, tasks, .. } = finding.clone();
+            let key = format!("{root} {cause:?} {:?}", tasks.first());
+            let finding = Some(FindingId { root, key });
+            KnownFailureCause { cause, finding, evidence, probability, instances }
         });
         causes.filter(|cause| !cause.instances.is_empty()).collect()
     }
@@ -159,7 +174,9 @@ KnownFailureCause { cause, finding, evidence, probability, instances }
 /// Returns the interned features, and separately the hash of the task's version.
 pub fn interned(known: &Features, models: &mut Models) -> (Vec<(u32, FeatureValue)>, Option<u64>) {
     let hasher = BuildHasherDefault::<DefaultHasher>::new();
-    let others = known.iter().filter(|(name, _)| *name != features::VERSION);
+    let others = known
+        .iter()
+        .filter(|(name, _)| ![features::VERSION, STORED_REPORTS].contains(&name.as_str()));
     let others = others.map(|(name, text)| (name, FeatureValue::from_text(text)));
     (models.features(others), known.get(features::VERSION).map(|text| hasher.hash_one(text)))
 }

@@ -18,9 +18,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::evidence::Evidence;
 use crate::learner::{Learner, RefitKey};
 use crate::questions::PendingQuestion;
+use crate::records::skip_rows;
 use crate::refresh_interval::{RefreshTrigger, refresh_interval};
 use crate::remedies::Remedies;
-use crate::{Answer, Finding, ForecastError, LiveForecast, Question, Readings, background};
+use crate::{
+    Answer, Finding, ForecastError, LiveForecast, Question, Readings, background, progress,
+};
 
 /// How often to check the store for history imported by another process.
 const IMPORT_POLL_INTERVAL: Duration = Duration::from_secs(3);
@@ -51,9 +54,11 @@ struct Forecaster {
     epoch: i64,
     last_import: Option<Moment>,
     pending_rows: Vec<TrainingRow>,
+    /// The rows of attempts whose logs are yet to be searched for progress reports.
+    unsearched_rows: Vec<(AttemptKey, TrainingRow)>,
     /// Attempt events may have been missed, so the store must be queried for them.
     has_missed_events: bool,
-    /// Attempt features, including probe readings, that are not yet stored.
+    /// Attempt features, including probe readings and progress reports, that are not yet stored.
     unsaved_features: Vec<(AttemptKey, Features)>,
     /// A question that arrived when a refresh was due anyway.
     postponed: Option<PendingQuestion>,
@@ -83,6 +88,7 @@ pub async fn run(
         epoch,
         last_import,
         pending_rows,
+        unsearched_rows: Vec::new(),
         has_missed_events: false,
         unsaved_features,
         postponed,
@@ -133,14 +139,15 @@ impl Forecaster {
                 Err(_) => break,
             }
         }
+        self.add_progress_reports(&store).await?;
         self.store_features(&store, snapshot.term).await;
         let Some(state) = &mut self.state else { return Ok(None) };
         if self.has_missed_events || self.epoch == Term::NONE.epoch {
             // Rows from events include probe readings, so they go before the store's copies.
             self.pending_rows.extend(state.learner.catch_up(&store, snapshot.at).await?);
-            self.pending_rows.sort_by_key(|row| row.ended_at);
             state.evidence.forget_outputs();
         }
+        self.pending_rows.sort_by_key(|row| row.ended_at);
         (self.epoch, self.has_missed_events) = (snapshot.term.epoch, false);
         state.evidence.findings = self.inputs.findings.borrow_and_update().clone();
         state.evidence.readings = self.inputs.readings.borrow_and_update().clone();
@@ -174,6 +181,9 @@ impl Forecaster {
         refit_key: RefitKey,
     ) -> Result<(), ForecastError> {
         let planner = self.state.take().map(|state| state.planner).unwrap_or_default();
+        // The fit reads the store, so that must first have all that events have brought.
+        self.add_progress_reports(store).await?;
+        self.store_features(store, snapshot.term).await;
         (self.pending_rows, self.has_missed_events) = (Vec::new(), false);
         self.events = self.events.resubscribe();
         let began = Instant::now();
@@ -191,6 +201,19 @@ impl Forecaster {
         let (evidence, remedies) = Default::default();
         self.state = Some(ForecasterState { learner, planner, evidence, remedies });
         self.epoch = snapshot.term.epoch;
+        Ok(())
+    }
+
+    /// Moves the unsearched rows to the pending ones, each with the reports in its log.
+    async fn add_progress_reports(&mut self, store: &Store) -> Result<(), StoreError> {
+        while let Some((attempt, row)) = self.unsearched_rows.last_mut() {
+            let span = (row.started_at, row.ended_at);
+            if let Some(reports) = progress::to_store(store, *attempt, span).await? {
+                row.features.insert(progress::STORED_REPORTS.to_owned(), reports);
+                self.unsaved_features.push((*attempt, row.features.clone()));
+            }
+            self.pending_rows.extend(self.unsearched_rows.pop().map(|(_, row)| row));
+        }
         Ok(())
     }
 
@@ -308,7 +331,7 @@ impl Forecaster {
     fn on_event(&mut self, event: Result<EngineEvent, RecvError>) {
         match (event, &mut self.state) {
             (Ok(EngineEvent::AttemptEnded(ended)), Some(state)) => {
-                let (AttemptEvent { attempt, .. }, readings) =
+                let (AttemptEvent { run, attempt, .. }, readings) =
                     (&*ended, self.inputs.readings.borrow());
                 state.evidence.on_attempt_ended(&ended);
                 let Some(mut row) = state.learner.training_row(&ended) else { return };
@@ -318,7 +341,13 @@ impl Forecaster {
                     row.features.extend(read.clone());
                     self.unsaved_features.push((attempt.id, row.features.clone()));
                 }
-                self.pending_rows.push(row);
+                match run.source.is_none() && progress::may_have_reports(attempt) {
+                    true => self.unsearched_rows.push((attempt.id, row)),
+                    false => self.pending_rows.push(row),
+                }
+            }
+            (Ok(EngineEvent::Skipped(skipped)), Some(_)) => {
+                self.pending_rows.extend(skip_rows(&skipped));
             }
             (Ok(_), _) => {}
             (Err(_), _) => self.has_missed_events = true,

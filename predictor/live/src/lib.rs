@@ -14,6 +14,7 @@ mod learner;
 mod live_forecast;
 mod monitor;
 mod profiles;
+mod progress;
 mod questions;
 pub mod records;
 mod refresh_interval;

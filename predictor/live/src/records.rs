@@ -1,9 +1,12 @@
 //! Turns the predictor's rows into the store's records, and back.
 
+use landfall_engine::SkipEvent;
 use landfall_model::state::AttemptStatus;
 use landfall_predictor::history::{self, AttemptEnd, FeatureValue};
 use landfall_predictor::row::Row;
-use landfall_store::{PastAttempt, StoredForecast};
+use landfall_store::{PastAttempt, StoredForecast, TrainingRow};
+
+use crate::progress::STORED_REPORTS;
 
 /// Converts a history row to a store record.
 pub fn stored(row: history::Row) -> PastAttempt {
@@ -32,7 +35,8 @@ pub fn stored(row: history::Row) -> PastAttempt {
 }
 
 /// Converts a store record to a history row.
-pub fn history_row(past: PastAttempt) -> history::Row {
+pub fn history_row(mut past: PastAttempt) -> history::Row {
+    past.features.remove(STORED_REPORTS);
     let attempt = past.started_at.map(|started_at| {
         // The wall clock can step back while an attempt runs.
         let at = past.ended_at.map(|at| at.max(started_at));
@@ -53,6 +57,23 @@ pub fn history_row(past: PastAttempt) -> history::Row {
         deadline: past.deadline,
         features: features.collect(),
     }
+}
+
+/// Returns the rows that the store has for these skips.
+pub(crate) fn skip_rows(SkipEvent { run, tasks }: &SkipEvent) -> impl Iterator<Item = TrainingRow> {
+    tasks.iter().map(|(task, at)| TrainingRow {
+        workflow: run.workflow.clone(),
+        task: task.clone(),
+        scheduled_at: run.tick,
+        run: run.id.to_string(),
+        imported: false,
+        started_at: *at,
+        ended_at: *at,
+        status: AttemptStatus::Skipped,
+        features: Default::default(),
+        peak_memory: None,
+        start_delay: None,
+    })
 }
 
 /// Converts a stored forecast to a row. Owner and importance are not stored.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use landfall_model::state::InstanceState;
+use landfall_model::time::Moment;
 use landfall_store::{Attempt, Release, Run};
 
 /// Monotonic counters. Compare them with the last values seen.
@@ -19,6 +20,8 @@ pub struct ChangeCounters {
 pub enum EngineEvent {
     AttemptStarted(Arc<AttemptEvent>),
     AttemptEnded(Arc<AttemptEvent>),
+    /// Another scheduler has skipped tasks of a run, as after a branch.
+    Skipped(Arc<SkipEvent>),
     /// Sent again each time that a reopened run ends.
     RunEnded(Arc<Run>),
     Published(Arc<Release>),
@@ -37,4 +40,11 @@ pub struct AttemptEvent {
     pub owner: Option<String>,
     /// The instance's state from now on: `Waiting` if it will be tried again.
     pub state: InstanceState,
+}
+
+#[derive(Clone, Debug)]
+pub struct SkipEvent {
+    pub run: Run,
+    /// Each task, and when it was skipped.
+    pub tasks: Vec<(String, Moment)>,
 }

@@ -35,7 +35,7 @@ pub use command::{
 };
 pub use engine::Engine;
 pub use error::{EngineError, Refusal};
-pub use events::{AttemptEvent, ChangeCounters, EngineEvent};
+pub use events::{AttemptEvent, ChangeCounters, EngineEvent, SkipEvent};
 pub use health::{ALERT_LOOPS, Health, Pause, Role};
 pub use heap::{pin_mmap_threshold, with_heap_trim};
 pub use host::host_name;

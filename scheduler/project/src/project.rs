@@ -28,6 +28,8 @@ pub struct Project {
     pub named_secrets: Vec<SecretSource>,
     /// Every file that the project names as a secret or a keytab, as written.
     pub secret_files: BTreeSet<PathBuf>,
+    /// By observed workflow: the tasks that, as its source says, wait for something outside.
+    pub observed_waits: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,6 +13,7 @@ mod incremental;
 mod inspection;
 mod jobs;
 mod pipeline;
+mod progress;
 mod row;
 mod systems;
 mod transfer;

@@ -1,11 +1,12 @@
 //! Hadoop's programs and logins, and the applications that they start on YARN.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use landfall_connections::{Connection, Target};
 use regex::Regex;
@@ -15,9 +16,13 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::Result;
+use crate::progress::ProgressPrinter;
 use crate::web::HttpClient;
 
 const LIVE_STATES: &str = "NEW,NEW_SAVING,SUBMITTED,ACCEPTED,RUNNING";
+/// A job's progress is asked for after a twentieth of the time that it has run, within these limits.
+const MIN_PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 const TEZ_SESSION: &str = "with App id ";
 
 /// Matches only a client's own submission messages, since a job may print other applications' ids.
@@ -79,6 +84,11 @@ impl HadoopLogin {
 
     pub fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Returns the ResourceManager, if its REST API can be used with this login.
+    pub fn rest_api(&self) -> Option<&Target> {
+        self.cluster.as_ref().filter(|_| !self.has_tickets)
     }
 
     /// Builds a command, searching `bin` under each variable in `homes` and then `PATH`.
@@ -155,7 +165,7 @@ impl HadoopLogin {
     }
 
     async fn kill_as(&self, proxy_user: Option<&str>, id: &str) -> Result<()> {
-        let Some(cluster) = self.cluster.as_ref().filter(|_| !self.has_tickets) else {
+        let Some(cluster) = self.rest_api() else {
             // Hadoop's CLI supports Kerberos and can locate the ResourceManager.
             let mut yarn = self.command("yarn", &["HADOOP_HOME"]);
             yarn.args(["application", "-kill", id]);
@@ -196,6 +206,32 @@ impl YarnApplications {
 
     pub fn ids(&self) -> BTreeSet<String> {
         self.lock().iter().map(|known| known.id.clone()).collect()
+    }
+
+    /// Keeps printing the progress that YARN gives for the latest application.
+    pub async fn print_progress(&self) -> Infallible {
+        let (began, progress) = (Instant::now(), ProgressPrinter::default());
+        loop {
+            let pause = (began.elapsed() / 20).clamp(MIN_PROGRESS_INTERVAL, MAX_PROGRESS_INTERVAL);
+            tokio::time::sleep(pause).await;
+            self.latest_progress().await.into_iter().for_each(|share| progress.report(share));
+        }
+    }
+
+    /// `None` on any error, since a job does not depend on it.
+    async fn latest_progress(&self) -> Option<f64> {
+        let (id, login) =
+            self.lock().last().map(|known| (known.id.clone(), known.login.clone()))?;
+        let cluster = login.rest_api()?;
+        let web = HttpClient::of(cluster).ok()?;
+        let request = web.request(Method::GET, &format!("/ws/v1/cluster/apps/{id}"));
+        let request =
+            request.query(&[("user.name", cluster.user())]).timeout(MAX_PROGRESS_INTERVAL);
+        let reply: Value = web.send_for_json(request).await.ok()?;
+        // Spark tells YARN 10% from start to end.
+        let is_known =
+            reply["app"]["state"] == "RUNNING" && reply["app"]["applicationType"] != "SPARK";
+        Some(reply["app"]["progress"].as_f64().filter(|_| is_known)? / 100.0)
     }
 
     /// Kills the applications, which would otherwise outlive their client.

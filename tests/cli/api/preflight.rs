@@ -158,6 +158,53 @@ fn postgres_password_schema_and_read_only_changes_are_flagged() {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dropped_column_stays_a_risk_while_the_task_that_needs_it_runs() {
+    let admin = std::env::var("LANDFALL_TEST_POSTGRES_URL").unwrap();
+    let table = format!("dropped_{}", std::process::id());
+    execute(&admin, &format!("CREATE TABLE {table} (a integer, b integer)"));
+    let (login, address) = admin.split_once('@').unwrap();
+    let (user, password) = login.rsplit_once(':').unwrap();
+    let shop = format!("{{url: '{user}@{address}', password: {{file: open.password}}}}");
+    // With no schedule, no later instance keeps the table among those that are checked.
+    let orders = format!(
+        "name: orders\ntasks:
+  load: {{sql: {{connection: shop, query: 'select pg_sleep(6); select b from {table}'}}, pool: db, sla: {{within: 30m}}}}"
+    );
+    let other = "name: other\ntasks: {hold: {shell: 'until [ -e $HERE/open ]; do sleep 0.05; done', pool: db}}";
+    let settings = format!("{FAST_CHECKS}\npools: {{db: 1}}\nconnections: {{shop: {shop}}}");
+    let node = Node::with_settings(&settings, &[("orders", &orders), ("other", other)]);
+    node.sandbox.write("open.password", password);
+    import_history(&node, &[("load", 15)]);
+    node.output("trigger other");
+    node.wait_for_states("other", &["running"]);
+    let run = node.json("trigger orders")["id"].take();
+    execute(&admin, &format!("ALTER TABLE {table} DROP COLUMN b"));
+    wait_for_risks(&node, &["schema_changed load"]);
+    let are_both_firing = || {
+        let firing = firing(&node);
+        ["SlaAtRisk load", "TaskLikelyToFail load"]
+            .iter()
+            .all(|&name| firing.contains(&name.into()))
+    };
+    eventually_blocking("both alerts", || are_both_firing().then_some(()));
+
+    node.sandbox.write("open", "");
+    let mut checks = 0;
+    eventually_blocking("the failure", || {
+        let row = node.get("forecast?workflow=orders&task=load")["items"][0].take();
+        let is_alerting = are_both_firing();
+        let state = node.get(&format!("runs/{run}/instances/load"))["state"].take();
+        if state == "running" {
+            checks += 1;
+            assert!(row["on_time_probability"].as_f64().unwrap() < 0.5 && is_alerting, "{row}");
+        }
+        (state == "failed").then_some(())
+    });
+    assert!(checks > 0 && firing(&node).contains(&"SlaAtRisk load".to_owned()));
+}
+
+#[test]
 fn a_table_dropped_while_the_service_was_down_is_flagged() {
     let folder = tempfile::tempdir().unwrap();
     let url = format!("sqlite://{}/shop.db", folder.path().display());

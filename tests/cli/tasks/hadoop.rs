@@ -137,6 +137,16 @@ async fn killing_a_task_kills_its_application_and_no_other() {
 }
 
 #[tokio::test]
+async fn a_job_prints_the_progress_that_yarn_gives() {
+    let (_yarn, mut databases) = cluster(json!({})).await;
+    let task = json!({"mapreduce": {"connection": "cluster", "jar": "job.jar"}});
+    databases.worker.runner.start(attempt(&databases, task));
+    databases.worker.log_until("progress=0.375\n").await;
+    databases.worker.runner.kill(1);
+    databases.worker.finish().await;
+}
+
+#[tokio::test]
 async fn a_retry_first_ends_the_application_that_a_lost_attempt_left() {
     let (yarn, mut databases) = cluster(json!({"queue": "etl"})).await;
     databases.worker.sandbox.write("quick", "");

@@ -286,6 +286,9 @@ pub fn yarn(applications: &mut Yarn, request: Request) -> Response {
                 found.map(|(id, (tags, _))| json!({"id": id, "applicationTags": tags})).collect();
             reply(200, json!({"apps": (!found.is_empty()).then(|| json!({"app": found}))}))
         }
+        ("GET", ["apps", id]) if applications.contains_key(*id) => {
+            reply(200, json!({"app": {"state": applications[*id].1, "progress": 37.5}}))
+        }
         ("PUT", ["apps", id, "state"]) => match applications.get_mut(*id) {
             _ if request.option("user.name") != owner(id) => reply(403, json!("not the owner")),
             _ if request.json() != Some(json!({"state": "KILLED"})) => {

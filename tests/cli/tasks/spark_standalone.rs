@@ -1,4 +1,5 @@
-//! A job that fails on a real standalone Spark master is never reported as a success.
+//! Real Spark: a job that fails on a standalone master is never reported as a success, and a job's
+//! progress is read from its log.
 
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
@@ -11,6 +12,11 @@ use super::wait_until;
 const FAILING_JOB: &str = "from pyspark import SparkContext
 print('registered as', SparkContext().applicationId)
 raise SystemExit(3)";
+
+/// It has two stages of two tasks each, and uses no Python workers.
+const TWO_STAGES: &str = "from pyspark import SparkContext
+numbers = SparkContext()._jsc.parallelize([1, 2], 2)
+print('distinct:', numbers.distinct(2).count())";
 
 struct Master(Child);
 
@@ -48,4 +54,19 @@ async fn a_failed_driver_fails_the_task_and_cluster_mode_is_refused() {
     assert!(failed.log.contains("registered as app-"), "{}", failed.log);
     let in_cluster = databases.attempt(serde_json::from_value(job("cluster")).unwrap());
     databases.worker.fail(in_cluster, "only on YARN").await;
+}
+
+#[tokio::test]
+#[ignore = "needs Spark"]
+async fn a_job_prints_its_finished_tasks_against_those_of_its_last_success() {
+    let mut databases = Databases::open(&[]).await;
+    databases.worker.sandbox.write("job.py", TWO_STAGES);
+    let mut attempt = databases.task(&json!({"spark": {
+        "app": "job.py", "master": "local[1]",
+        "settings": {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"},
+    }}));
+    attempt.checkpoints.latest = Some("8".to_owned());
+    let finished = databases.worker.succeed(attempt).await;
+    assert!(finished.log.contains("progress=0.125\n"), "{}", finished.log);
+    assert_eq!(finished.ended.mark.as_deref(), Some("4"));
 }

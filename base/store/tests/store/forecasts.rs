@@ -10,6 +10,9 @@ use crate::fixture::{Fixture, attempt, instance, run};
 on_both!(
     training_rows_are_each_workflows_latest_runs_by_end_time,
     training_rows_of_overlapping_runs_are_complete_and_in_order,
+    only_the_skips_that_another_scheduler_chose_are_training_rows,
+    a_sensor_between_polls_is_running_and_not_learned,
+    a_log_is_searched_from_an_offset,
     a_kept_forecast_gets_the_id_that_its_run_was_given,
     a_rerun_does_not_change_a_met_sla,
     a_miss_is_recorded_from_the_clock_and_its_landing_later,
@@ -103,6 +106,66 @@ async fn training_rows_of_overlapping_runs_are_complete_and_in_order(fixture: Fi
     plain.sort_by_key(|row| (row.ended_at, row.workflow.clone(), row.task.clone()));
     assert!((500..600).contains(&plain.len()));
     assert_eq!(rows, plain);
+}
+
+/// Returns the rows up to time 100, which a fit and a catch-up must agree on.
+async fn training_rows(store: &Store) -> Vec<TrainingRow> {
+    let rows: Vec<TrainingRow> =
+        store.training_rows(9, Moment(100)).await.unwrap().try_collect().await.unwrap();
+    assert_eq!(rows, store.new_training_rows(Moment(0), Moment(100)).await.unwrap());
+    rows
+}
+
+async fn only_the_skips_that_another_scheduler_chose_are_training_rows(fixture: Fixture) {
+    let skipped = |run, task, position| {
+        let progress = InstanceProgress::ended(InstanceState::Skipped, Moment(50));
+        instance(run, task, position).with(progress)
+    };
+    let absent = Instance { not_before: Some(Moment(50)), ..skipped(1, "absent", 1) };
+    let observed = Run { source: Some("airflow".into()), ..run(1) };
+    fixture
+        .commit([
+            Change::AddRun(observed, vec![skipped(1, "slow", 0), absent]),
+            Change::AddRun(run(2), vec![skipped(2, "own", 0)]),
+        ])
+        .await;
+    let rows = training_rows(&fixture.store).await;
+    let rows = Vec::from_iter(
+        rows.iter().map(|row| (&*row.task, row.status, row.started_at.0, row.ended_at.0)),
+    );
+    assert_eq!(rows, [("slow", AttemptStatus::Skipped, 50, 50)]);
+}
+
+async fn a_sensor_between_polls_is_running_and_not_learned(fixture: Fixture) {
+    let poll = AttemptEnd::without_usage(AttemptStatus::Deferred, Moment(50), None);
+    let (task, progress) = ("feed".to_owned(), InstanceProgress::INITIAL);
+    fixture
+        .commit([
+            Change::AddRun(run(1), vec![instance(1, "feed", 0)]),
+            Change::StartAttempt(attempt(1, 1, "feed")),
+            Change::EndAttempt(AttemptKey(1), poll),
+            Change::SetInstance { run: RunKey(1), task, progress },
+        ])
+        .await;
+    assert_eq!(training_rows(&fixture.store).await, []);
+    let past: Vec<PastAttempt> =
+        fixture.store.past_attempts(None).await.unwrap().try_collect().await.unwrap();
+    assert!(matches!(
+        past[..],
+        [PastAttempt { status: AttemptStatus::Running, ended_at: None, .. }]
+    ));
+}
+
+async fn a_log_is_searched_from_an_offset(fixture: Fixture) {
+    let chunks = [(0, "a=1\n"), (4, "b=2\n"), (8, "数 a=3\n")].map(|(start, text)| LogChunk {
+        attempt: AttemptKey(1),
+        start,
+        written_at: Moment(1),
+        bytes: text.into(),
+    });
+    fixture.store.append_logs(&chunks).await.unwrap();
+    let found = fixture.store.log_chunks_with(AttemptKey(1), 4, "a=");
+    assert_eq!(found.try_collect::<Vec<_>>().await.unwrap(), chunks[2..]);
 }
 
 async fn a_kept_forecast_gets_the_id_that_its_run_was_given(fixture: Fixture) {

@@ -27,7 +27,7 @@ impl ConnectionCheck<'_> {
     }
 }
 
-/// A task with an instance that has yet to start.
+/// A task with an instance that has yet to succeed.
 pub struct UpcomingTask<'a> {
     pub workflow: &'a str,
     pub task: &'a str,

@@ -13,6 +13,7 @@ use std::time::Duration;
 use futures_util::StreamExt as _;
 use landfall_engine::{Engine, EngineEvent, Snapshot, now};
 use landfall_live::{Finding, Fleet};
+use landfall_model::state::InstanceState;
 use landfall_scheduler::dispatch::Progress;
 use landfall_store::Origin;
 use tokio::runtime::Handle;
@@ -150,8 +151,15 @@ fn upcoming_tasks<'a>(snapshot: &'a Snapshot, fleet: &Fleet) -> Vec<UpcomingTask
         let is_test = snapshot.runs[graph.plan().run_of(instance).index()]
             .is_some_and(|stored| stored.origin == Origin::Test);
         let (run, task) = (graph.run_of(instance), graph.task(instance));
-        let is_waiting = matches!(snapshot.dispatcher.progress(instance), Progress::Waiting { .. });
-        if is_waiting && !is_test && !run.settings.paused {
+        // A finding must outlast the start of an attempt, and a failure that someone may clear.
+        let is_upcoming = match snapshot.dispatcher.progress(instance) {
+            Progress::Running { .. } => true,
+            Progress::Waiting { .. } => !run.settings.paused,
+            Progress::Ended { ending, .. } => {
+                ending == InstanceState::Failed && !run.settings.paused
+            }
+        };
+        if is_upcoming && !is_test {
             found.insert((run.workflow.name.as_str(), task.name.as_str()), task);
         }
     }

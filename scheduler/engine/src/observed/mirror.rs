@@ -67,6 +67,9 @@ impl ObservedSources {
                     && let Some(workflow) = self.workflow_with_tasks(project, source, name, tasks)
                 {
                     project.definitions.workflows.insert(name.clone(), Arc::new(workflow));
+                    let waits = pushed.tasks.iter().filter(|task| task.waits && !task.sensor);
+                    let waits = waits.flat_map(PushedTask::default_names).collect();
+                    project.observed_waits.insert(name.clone(), waits);
                 }
             }
         }

@@ -69,6 +69,9 @@ pub struct PushedTask {
     pub needs_past: bool,
     /// Whether the task only waits for its dependencies. That wait does not count as its duration.
     pub sensor: bool,
+    /// Whether the task waits for something outside, such as a file, and so ends when that arrives
+    /// and not after a duration. Its attempt starts when it begins to wait.
+    pub waits: bool,
     /// For a mapped task, the usual number of copies in a run. They are named `task[0]` and so on.
     pub copies: Option<u32>,
     /// The slots that the task uses, by pool.
@@ -147,6 +150,10 @@ pub struct PushedAttempt {
     #[serde(deserialize_with = "attempt_status")]
     #[schema(schema_with = attempt_status_schema)]
     pub status: AttemptStatus,
+    /// When the scheduler found the attempt's dependencies met. From then until `queued_at`, it
+    /// waited for slots. Read only with `queued_at`.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub runnable_at: Option<Timestamp>,
     /// When the attempt got its slots. If omitted, time spent waiting for slots counts as start
     /// delay.
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -255,7 +262,8 @@ impl PushedRun {
                 attempts.iter().map(|attempt| format!("attempt {} of {task}", attempt.number)),
             )?;
             for attempt in attempts {
-                check_times([attempt.queued_at, Some(attempt.started_at), attempt.ended_at])?;
+                let PushedAttempt { runnable_at, queued_at, started_at, ended_at, .. } = *attempt;
+                check_times([runnable_at, queued_at, Some(started_at), ended_at])?;
                 let problem = match (attempt.status, attempt.ended_at) {
                     _ if attempt.number == 0 => "is not numbered from 1",
                     (AttemptStatus::Running, None) => continue,

@@ -210,6 +210,7 @@ fn assemble(shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter)
     let SharedConfig { timezone, prioritize, pools, connections, settings, .. } = shared;
     let definitions = Definitions { timezone, prioritize, pools, workflows };
     Project {
+        observed_waits: Default::default(),
         definitions,
         details,
         connections,

@@ -14,6 +14,8 @@ use super::wire;
 pub const PARALLELISM: &str = "(parallelism)";
 /// Shorter tries do not show how a task waits, since a sensor's first poke may succeed.
 const MIN_WORK_DURATION: SignedDuration = SignedDuration::from_mins(1);
+/// The colour that sensors inherit from `BaseSensorOperator`. The API names no base classes.
+const SENSOR_COLOR: &str = "#e6f1f2";
 
 #[derive(Clone, Debug)]
 pub struct Dag {
@@ -62,7 +64,9 @@ impl Dag {
             observed.targets.update(Timestamp::MIN, task.sensor.then_some(across));
             let slot_usage = match task.pools.contains_key(PARALLELISM) {
                 true => SlotUsage::Working,
-                false if task.pools.is_empty() => SlotUsage::Rescheduled,
+                false if task.pools.is_empty() && (task.waits || task.sensor) => {
+                    SlotUsage::Rescheduled
+                }
                 false => SlotUsage::Deferred,
             };
             observed.slot_usage.update(Timestamp::MIN, Some(slot_usage));
@@ -119,7 +123,8 @@ impl Dag {
                 true => producers.to_vec(),
                 false => upstream.into_iter().map(str::to_owned).collect(),
             };
-            let targets = observed.targets.get().filter(|_| is_sensor(task)).into_iter().flatten();
+            let targets =
+                observed.targets.get().filter(|_| has_targets(task)).into_iter().flatten();
             let targets: Vec<_> = targets.flat_map(|target| resolve(target)).collect();
             // A sensor with an unknown target is treated as an ordinary task.
             let sensor = !targets.is_empty();
@@ -150,6 +155,7 @@ impl Dag {
                 },
                 needs_past: task.depends_on_past == Some(true),
                 sensor,
+                waits: !sensor && waits(task, observed.slot_usage.get().copied()),
                 copies: observed.copies.get().copied().filter(|&count| count > 0),
                 pools: pools.into_iter().flatten().filter(|_| !is_empty).collect(),
                 priority: effective.unwrap_or(task.priority_weight.unwrap_or(1.0) as i32),
@@ -213,6 +219,18 @@ impl Dag {
         slot_usage.is_some_and(|&slot_usage| slot_usage != SlotUsage::Working)
     }
 
+    /// Returns whether a try's start may be only that of its latest poke, as in Airflow 3. The API
+    /// does not show a sensor's mode, so any short try of a sensor may be a last poke.
+    pub fn may_have_moved_start(&self, task: &wire::Task, attempt: &wire::Try) -> bool {
+        let observed = self.observed.get(&task.task_id);
+        let slot_usage = observed.and_then(|observed| observed.slot_usage.get());
+        let is_one_poke = attempt.start_date.zip(attempt.end_date).is_some_and(|(start, end)| {
+            end.duration_since(start) < MIN_WORK_DURATION && attempt.queued_when <= Some(start)
+        });
+        self.version == Version::Three
+            && (slot_usage == Some(&SlotUsage::Rescheduled) || (is_one_poke && is_sensor(task)))
+    }
+
     pub fn takes_weights(&self) -> bool {
         self.tasks.iter().any(takes_weights)
     }
@@ -259,8 +277,27 @@ fn takes_weights(task: &wire::Task) -> bool {
     task.weight_rule.as_ref().is_some_and(|rule| rule.ends_with(".LandfallWeight"))
 }
 
-/// Detects a sensor by its arguments, to include subclasses and exclude `ExternalTaskMarker`.
+/// Returns whether a task waits for something to arrive. An operator that defers only until its own
+/// job is done, such as `BigQueryInsertJobOperator`, has a duration.
+fn waits(task: &wire::Task, slot_usage: Option<SlotUsage>) -> bool {
+    match slot_usage {
+        _ if is_sensor(task) => true,
+        Some(SlotUsage::Rescheduled) => true,
+        Some(SlotUsage::Deferred) => {
+            !task.operator_name.as_ref().is_some_and(|name| name.ends_with("Operator"))
+        }
+        Some(SlotUsage::Working) | None => false,
+    }
+}
+
 fn is_sensor(task: &wire::Task) -> bool {
+    task.ui_color.as_deref() == Some(SENSOR_COLOR)
+        || task.operator_name.as_ref().is_some_and(|name| name.to_lowercase().contains("sensor"))
+}
+
+/// Detects a sensor of other tasks by its arguments, to include subclasses and exclude
+/// `ExternalTaskMarker`.
+fn has_targets(task: &wire::Task) -> bool {
     let mut fields = task.template_fields.iter().flatten();
     fields.any(|field| field == "external_task_ids" || field == "landfall_task")
 }

@@ -1,8 +1,8 @@
 //! Reads an Airflow run's instances and tries, and converts them to Landfall's model.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use landfall_engine::observed::{PushedAttempt, PushedInstance, PushedRun, RunKind};
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
@@ -33,6 +33,14 @@ struct Instance {
     tries: Vec<wire::Try>,
     /// By try, the first start that was seen. Airflow 3 moves a sensor's start at each poke.
     starts: BTreeMap<u32, Timestamp>,
+}
+
+/// An instance's task, and its place in its run.
+struct Surroundings<'a> {
+    run: &'a Run,
+    dag: &'a Dag,
+    /// With the names of its upstream tasks. `None` if the DAG no longer has the task.
+    task: Option<&'a (&'a wire::Task, Vec<&'a str>)>,
 }
 
 impl Run {
@@ -145,10 +153,13 @@ impl Run {
                 || !mapped.contains(&*current.task_id)
         });
         let cut_short = skips::interrupted(head, dag, self.instances(), &self.last_skipped);
+        let tasks = dag.upstream_first();
+        let tasks: HashMap<_, _> = tasks.iter().map(|entry| (&entry.0.task_id, entry)).collect();
         let instances = instances.map(|instance| {
             let wire::Instance { task_id, map_index, .. } = &instance.current;
             let cut = cut_short.get(&(task_id.as_str(), *map_index)).copied();
-            instance.pushed(cut, dag.is_known_to_wait(task_id))
+            instance
+                .pushed(cut, &Surroundings { run: self, dag, task: tasks.get(task_id).copied() })
         });
         Some(PushedRun {
             workflow: head.dag_id.clone(),
@@ -164,7 +175,11 @@ impl Run {
 
 impl Instance {
     /// `cut` is the instance's state and end time, if it was skipped because its run ended.
-    fn pushed(&self, cut: Option<(InstanceState, Timestamp)>, waits: bool) -> PushedInstance {
+    fn pushed(
+        &self,
+        cut: Option<(InstanceState, Timestamp)>,
+        around: &Surroundings<'_>,
+    ) -> PushedInstance {
         let wire::Instance { task_id, map_index, latest, .. } = &self.current;
         let state = match latest.state() {
             "success" => Some(InstanceState::Success),
@@ -180,7 +195,7 @@ impl Instance {
         let tries = self.tries.iter().filter(|attempt| attempt.end_date.is_some()).chain([latest]);
         let mut attempts = BTreeMap::new();
         let stopped = cut.and_then(|(_, end)| self.stopped_attempt(end));
-        for attempt in tries.filter_map(|attempt| self.attempt(attempt, waits)).chain(stopped) {
+        for attempt in tries.filter_map(|attempt| self.attempt(attempt, around)).chain(stopped) {
             attempts.entry(attempt.number).or_insert(attempt);
         }
         let has_ended = state.is_some_and(|outcome| outcome != InstanceState::Waiting);
@@ -193,7 +208,7 @@ impl Instance {
     }
 
     /// `None` for a try that has not begun, or ended without running.
-    fn attempt(&self, attempt: &wire::Try, waits: bool) -> Option<PushedAttempt> {
+    fn attempt(&self, attempt: &wire::Try, around: &Surroundings<'_>) -> Option<PushedAttempt> {
         let status = match attempt.state() {
             "success" => AttemptStatus::Success,
             "failed" | "up_for_retry" => AttemptStatus::Failed,
@@ -208,19 +223,44 @@ impl Instance {
         let start = seen.or(attempt.start_date).or(ended_at)?;
         let never_began = status == AttemptStatus::Failed
             && seen.is_none()
-            && self.has_stale_start(attempt, waits);
+            && self.has_stale_start(attempt, around.dag.is_known_to_wait(&self.current.task_id));
+        let start = self.began_to_wait(attempt, around).map_or(start, |began| began.min(start));
         let started_at = ended_at.filter(|&end| never_began || end < start).unwrap_or(start);
         // An `EmptyOperator` is never queued, and a task that waited is requeued. Always set a
         // queue time, or all time since the tick (such as a pause) would count as delay.
         let queued_at =
             Some(attempt.queued_when.map_or(started_at, |queued| queued.min(started_at)));
+        // Airflow schedules a run's first tasks as it starts the run.
+        let is_first = attempt.try_number <= 1 && around.task.is_some_and(|task| task.1.is_empty());
+        let scheduled = attempt.scheduled_when.filter(|&at| at <= started_at);
         Some(PushedAttempt {
             number: attempt.try_number.max(1),
             status,
+            runnable_at: scheduled.or(around.run.head.start_date.filter(|_| is_first)),
             queued_at,
             started_at,
             ended_at,
         })
+    }
+
+    /// Returns when a sensor's try became ready, if Airflow may have replaced its start.
+    fn began_to_wait(&self, attempt: &wire::Try, around: &Surroundings<'_>) -> Option<Timestamp> {
+        let (task, needs) =
+            around.task.filter(|task| around.dag.may_have_moved_start(task.0, attempt))?;
+        let mut ready = around.run.head.start_date?;
+        if attempt.try_number > 1 {
+            let previous =
+                self.tries.iter().find(|other| other.try_number + 1 == attempt.try_number);
+            let delay =
+                SignedDuration::from_secs(task.retry_delay.map_or(0, wire::Delta::in_seconds));
+            ready = ready.max(previous?.end_date?.checked_add(delay).ok()?);
+        }
+        let copies = |&need: &&str| {
+            around.run.instances.range((need.to_owned(), i64::MIN)..=(need.to_owned(), i64::MAX))
+        };
+        let ends =
+            needs.iter().flat_map(copies).filter_map(|(_, copy)| copy.current.latest.end_date);
+        Some(ends.fold(ready, Timestamp::max))
     }
 
     /// Returns whether a try has an earlier try's start time, as when it fails while queued.
@@ -250,6 +290,7 @@ impl Instance {
         Some(PushedAttempt {
             number: latest.try_number.max(1),
             status: AttemptStatus::Cancelled,
+            runnable_at: latest.scheduled_when,
             queued_at: Some(latest.queued_when.map_or(started_at, |queued| queued.min(started_at))),
             started_at,
             ended_at: Some(end),

@@ -43,6 +43,7 @@ pub struct Task {
     pub task_id: String,
     pub owner: Option<String>,
     pub operator_name: Option<String>,
+    pub ui_color: Option<String>,
     pub trigger_rule: Option<String>,
     pub is_mapped: Option<bool>,
     pub depends_on_past: Option<bool>,
@@ -141,6 +142,8 @@ pub struct Tries {
 pub struct Try {
     pub try_number: u32,
     pub state: Option<String>,
+    /// When the scheduler last found its dependencies met. Airflow 2 has none.
+    pub scheduled_when: Option<Timestamp>,
     pub queued_when: Option<Timestamp>,
     pub start_date: Option<Timestamp>,
     pub end_date: Option<Timestamp>,

@@ -86,9 +86,13 @@ fn at_risk(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 continue;
             }
         };
-        if earlier.is_some()
-            && !estimate.fails(context.settings.risk_rule().for_recovery(), deadline)
-        {
+        let has_recovered = !estimate.fails(context.settings.risk_rule().for_recovery(), deadline);
+        // After a restart, the first forecasts lack the finding that may have raised the alert.
+        let lacks_findings =
+            context.input.live_forecast.is_some_and(|live| !live.has_preflight_run);
+        if earlier.is_some() && has_recovered && lacks_findings {
+            raised.extend(earlier.cloned());
+        } else if earlier.is_some() && has_recovered {
             let outcome = catalogue::on_time_again();
             raised.push(estimate.annotate(alert(Severity::Warning)).ended(outcome));
         } else if earlier.is_some() || estimate.is_at_risk(context, deadline) {

@@ -1,5 +1,6 @@
 //! Runs a built-in task in a child process: reads a job from standard input and writes a report.
 
+mod client_progress;
 mod email;
 mod email_table;
 mod hive;
@@ -75,6 +76,7 @@ impl Job {
             biased;
             _ = termination.recv() => None,
             result = Box::pin(self.run(&context, &mut report)) => Some(result),
+            never = context.applications.print_progress() => match never {},
         };
         report.failure = match finished {
             Some(Ok(())) => None,

@@ -8,7 +8,9 @@ use landfall_spec::JobReport;
 use landfall_spec::tasks::program::{Client, ProgramJob};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
+use super::client_progress::ClientProgress;
 use super::spark_defaults::with_spark_defaults;
+use crate::progress::ProgressPrinter;
 use crate::yarn::{HadoopLogin, spawn_error};
 use crate::{JobContext, Result};
 
@@ -54,9 +56,16 @@ pub async fn run(job: &ProgramJob, context: &JobContext, report: &mut JobReport)
     command.env("LANDFALL_OUTPUT", &output.path).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(|error| spawn_error(&command, &error))?;
     let stats = std::cell::RefCell::new(ClientStats::default());
+    let (progress, printer) =
+        (std::cell::RefCell::new(ClientProgress::of(job)), ProgressPrinter::default());
+    // Unlike the client's lines, YARN knows whether a job has reducers.
+    let yarn_reports = job.client == Client::Hadoop && login.rest_api().is_some();
     let on_line = |line: &str| {
         context.applications.record_from_log(line, &login);
         stats.borrow_mut().parse_line(job.client, line);
+        if let Some(share) = progress.borrow_mut().read(line).filter(|_| !yarn_reports) {
+            printer.report(share);
+        }
     };
     let relaying = futures_util::future::join(
         relay(child.stdout.take(), on_line),
@@ -95,6 +104,8 @@ pub async fn run(job: &ProgramJob, context: &JobContext, report: &mut JobReport)
         .outputs
         .extend((stats.bad_rows > 0).then(|| ("bad_rows".to_owned(), stats.bad_rows.to_string())));
     report_application_ids(context, report);
+    let tasks = progress.borrow().finished_tasks;
+    report.mark = (tasks > 0).then(|| tasks.to_string());
     Ok(())
 }
 

@@ -16,6 +16,7 @@ use super::sender::{Batch, OpenSource, RowSender};
 use super::writer::SinkWriter;
 use crate::connector::{Connector, ReadRequest};
 use crate::incremental::IncrementalWindow;
+use crate::progress::ProgressPrinter;
 use crate::row::digits::Digits;
 use crate::row::{RowConverter, column_index, column_names};
 use crate::{BadRow, Cell, Column, ColumnType, JobContext, Result, Row};
@@ -42,6 +43,8 @@ pub(crate) struct Pipeline<'a> {
     /// The columns under the sink's names, including partition columns.
     pub columns: Vec<Column>,
     pub source_columns: Vec<Column>,
+    /// The total against which progress is reported.
+    pub expected_rows: Option<u64>,
     work: Option<LocalBoxFuture<'a, Result<()>>>,
     batches: mpsc::Receiver<Batch>,
     transform: RowTransform,
@@ -82,7 +85,15 @@ impl<'a> Pipeline<'a> {
         let OpenSource { columns, work } = connector.read(request).await?;
         let shape = RowTransform { constants: Vec::new(), required: Vec::new(), zone };
         let (source_columns, work) = (columns.clone(), Some(work));
-        Ok(Self { source_columns, columns, work, batches, transform: shape, sink_columns })
+        Ok(Self {
+            source_columns,
+            columns,
+            expected_rows: None,
+            work,
+            batches,
+            transform: shape,
+            sink_columns,
+        })
     }
 
     pub fn shape(
@@ -154,7 +165,7 @@ impl<'a> Pipeline<'a> {
         summary: &mut JobSummary,
     ) -> Result<()> {
         let (prepare, work) = (self.preparer(writer), self.work.take().ok_or("read twice")?);
-        let mut last_progress = Instant::now();
+        let (mut last_progress, progress) = (Instant::now(), ProgressPrinter::default());
         let writing = async {
             while let Some(Batch { rows, bytes, unreadable }) = self.batches.recv().await {
                 unreadable.into_iter().try_for_each(|row| bad.add(row))?;
@@ -170,6 +181,9 @@ impl<'a> Pipeline<'a> {
                 writer.write(good, bad).await?;
                 summary.rows += count - (bad.count() - bad_before);
                 summary.bytes += bytes;
+                if let Some(expected) = self.expected_rows {
+                    progress.report(summary.rows as f64 / expected as f64);
+                }
                 if last_progress.elapsed() > PROGRESS_INTERVAL {
                     println!("{} rows so far", summary.rows);
                     last_progress = Instant::now();

@@ -2,13 +2,15 @@
 
 use landfall_spec::transfer::{Source, Transfer};
 
+use super::checkpoint::CopyCheckpoint;
 use crate::connector::Connector;
 use crate::incremental::IncrementalWindow;
 use crate::pipeline::Pipeline;
 use crate::systems::connector_of;
 use crate::{Column, JobContext, Result, Row};
 
-/// Opens the source, with columns renamed for the sink and partition columns added.
+/// Opens the source, with columns renamed for the sink and partition columns added. It expects as
+/// many rows as the last copy had.
 pub async fn open_pipeline<'a>(
     transfer: &'a Transfer,
     context: &'a JobContext,
@@ -19,6 +21,8 @@ pub async fn open_pipeline<'a>(
         Pipeline::open(reader_of(source)?, context, source, window, zone, transfer.limits);
     let mut pipeline = opening.await?;
     pipeline.shape(&transfer.rename, &transfer.sink.partition)?;
+    let [own, _, latest] = transfer.memory.read::<CopyCheckpoint>();
+    pipeline.expected_rows = own.or(latest).map(|earlier| earlier.rows).filter(|&rows| rows > 0);
     Ok(pipeline)
 }
 

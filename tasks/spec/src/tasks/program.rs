@@ -30,6 +30,8 @@ pub struct ProgramJob {
     pub is_retry: bool,
     /// Set for a Spark application.
     pub placement: Option<Placement>,
+    /// How many Spark tasks the last successful attempt ran, which it saved as its checkpoint.
+    pub expected_tasks: Option<u64>,
 }
 
 impl Client {
@@ -52,7 +54,9 @@ impl ProgramJob {
     ) -> Result<Self, String> {
         let cluster = cluster.map(|name| preparation.target(name, &[System::Yarn])).transpose()?;
         let tag = format!("landfall-{}", preparation.identity().token());
+        let [own, _, latest] = preparation.checkpoints.read();
         Ok(Self {
+            expected_tasks: own.or(latest),
             client,
             cluster: cluster.unwrap_or_default(),
             arguments: Vec::new(),

@@ -167,6 +167,10 @@ impl TaskType for SparkTask {
         ProcessSpec::built_in("Program", &job)
     }
 
+    fn uses_checkpoints(&self) -> bool {
+        true
+    }
+
     fn connections(&self) -> Vec<&str> {
         Vec::from_iter(self.connection.as_deref())
     }

@@ -321,3 +321,53 @@ fn a_failed_try_with_the_previous_trys_start_has_zero_duration() {
         "deferred 7200.0, retried 100.0, retried 3600.0, stuck 0.0, stuck 100.0"
     );
 }
+
+#[test]
+fn a_past_sensor_of_airflow_3_waited_from_when_it_was_ready() {
+    let names = ["custom", "deferred", "named", "poking", "quick"];
+    let mut orders = Orders::with(
+        &[&[("extract", &names[..])], &names.map(|name| (name, &[][..]))[..]].concat(),
+    );
+    orders.task("custom")["ui_color"] = json!("#e6f1f2");
+    for name in ["deferred", "named", "poking"] {
+        orders.task(name)["operator_name"] = json!("FileSensor");
+    }
+    orders.run("past", "success", 5000, Some(1000))["start_date"] = json!(orders.ago(5000));
+    orders.ended("extract", "success", 5000, 4000);
+    for name in ["custom", "named", "quick"] {
+        orders.ended(name, "success", 1001, 1000);
+    }
+    // These two kept their starts, after a wait for slots.
+    orders.instance("deferred", "success", [Some(1001), Some(3000), Some(1000)]);
+    orders.ended("poking", "success", 3000, 1000);
+    let (_airflow, node) = orders.observe("");
+    assert_eq!(
+        listed(&node, "past", "attempts", ["task", "duration_s"]),
+        "custom 3000.0, deferred 2000.0, extract 1000.0, named 3000.0, poking 2000.0, quick 1.0"
+    );
+}
+
+#[test]
+fn the_schedulers_latency_is_forecast_without_its_waits_for_slots_or_a_pause() {
+    let mut orders = Orders::with(&[("load", &["report"]), ("report", &[])]);
+    orders.world.pools[0]["slots"] = json!(1);
+    // Airflow notices a task after two minutes. Then it waits for a slot, and starts in a minute.
+    for days in 1..=20 {
+        let (due, pause) = (days * DAY, if days % 10 == 0 { HOUR } else { 0 });
+        orders.run(&format!("day{days}"), "success", due, Some(due - pause - 2 * 1980));
+        for (task, ready) in [("load", due - pause), ("report", due - pause - 1980)] {
+            let (scheduled, queued) = (orders.ago(ready - 120), ready - 1320);
+            let times = [queued, queued - 60, queued - 660].map(Some);
+            orders.instance(task, "success", times)["scheduled_when"] = json!(scheduled);
+        }
+    }
+    orders.run("tonight", "queued", 0, None);
+    let (_airflow, node) = orders.observe("");
+    run(&node, "day20");
+    let row = eventually_blocking("a forecast from all runs", || {
+        let is_learned = node.get("estimate?task=orders/report")["runs"] == 20;
+        node.item("forecast?task=report", |_| is_learned)
+    });
+    let length = time(&row["end_p50"]).duration_since(time(&row["as_of"])).as_secs();
+    assert!((1530..1620).contains(&length), "{row}");
+}

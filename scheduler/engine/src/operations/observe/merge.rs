@@ -1,27 +1,24 @@
 //! Merges a pushed run with its stored record, and writes only the difference.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use landfall_model::state::{AttemptStatus, InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::calendar::{Binding, upstream_ticks};
-use landfall_scheduler::instance_graph::UpstreamQuery;
-use landfall_scheduler::workflow::{Need, Task, parse_mapped_name};
-use landfall_store::{Attempt, Change, Instance, InstanceProgress, ObservedRun, Run, RunKey};
+use landfall_scheduler::workflow::{Task, parse_mapped_name};
+use landfall_store::{
+    Attempt, Change, Instance, InstanceProgress, ObservedRun, Origin, Run, RunKey,
+};
 
 use super::PushSummary;
+use super::start_delay::{StartContext, adjust_times, retry_due_at};
 use crate::error::Result;
-use crate::leader::{RunIndex, SchedulerState, Staleness, fresh_instances};
+use crate::leader::{SchedulerState, Staleness, fresh_instances};
 use crate::observed::{PushedAttempt, PushedInstance, PushedRun, PushedWorkflow, base_name};
-use crate::{AttemptEvent, EngineEvent};
+use crate::{AttemptEvent, EngineEvent, SkipEvent};
 
 /// An attempt that ended longer ago is history: it raises no event, and the models are refitted.
 const MAX_EVENT_AGE: Millis = Millis::minutes(2);
-/// If a scheduler took longer to queue an attempt, it is assumed to have had no free slot.
-const MAX_QUEUEING_DELAY: Millis = Millis::seconds(15);
-/// A later start is treated as a manual repair, not as scheduler delay.
-const MAX_START_DELAY: Millis = Millis::hours(12);
 
 /// A run's state after the push is merged.
 struct RunMerge {
@@ -31,6 +28,8 @@ struct RunMerge {
     attempts: Vec<BTreeMap<u32, Attempt>>,
     /// The positions and numbers of the attempts that are new or have changed.
     touched: Vec<(usize, u32)>,
+    /// The end of an instance for which the push gives none: its run's end, or else now.
+    default_end: Moment,
     now: Moment,
 }
 
@@ -39,6 +38,7 @@ impl SchedulerState {
         &mut self,
         key: RunKey,
         pushed: &PushedRun,
+        contended_pools: &HashSet<String>,
         summary: &mut PushSummary,
         now: Moment,
     ) -> Result<()> {
@@ -60,7 +60,9 @@ impl SchedulerState {
             tasks.iter().map(|task| &*task.name).zip(0..).collect();
         let (instances, attempts) =
             (fresh_instances(&run, &source.version), vec![BTreeMap::new(); tasks.len()]);
-        let mut merge = RunMerge { run, instances, attempts, touched: Vec::new(), now };
+        let end = pushed.ended_at.map(Moment::from);
+        let (touched, default_end) = (Vec::new(), end.unwrap_or(now));
+        let mut merge = RunMerge { run, instances, attempts, touched, default_end, now };
         // A tick that was cancelled as skipped, but is now reported, starts afresh.
         for old in earlier.iter().filter(|_| before.external_id.is_some()) {
             if let Some(own) = positions.get(&*old.task).map(|&at| &mut merge.instances[at]) {
@@ -85,7 +87,6 @@ impl SchedulerState {
         }
         let starts =
             merge.attempts.iter().flat_map(BTreeMap::values).map(|attempt| attempt.started_at);
-        let end = pushed.ended_at.map(Moment::from);
         if let Some(at) = end.filter(|&at| is_current && starts.max() <= Some(at)) {
             merge.close(at, &reported.iter().map(|entry| entry.0).collect::<Vec<_>>());
         }
@@ -94,14 +95,31 @@ impl SchedulerState {
         all_ends.sort_unstable();
         merge.touched.sort_unstable();
         merge.touched.dedup();
+        merge.derive_run_state();
+        let admitted_at = match merge.touched.is_empty() {
+            true => merge.run.tick,
+            false => self.admitted_at(&merge.run, structure).await?,
+        };
         for (position, instance, is_sensor) in reported {
+            let (task, is_backfill) = (&tasks[position], merge.run.origin == Origin::Backfill);
             let is_touched = |attempt: &&PushedAttempt| {
                 merge.touched.binary_search(&(position, attempt.number)).is_ok()
             };
             for pushed in instance.attempts.iter().filter(is_touched).collect::<Vec<_>>() {
-                let ready = self.ready_at(&merge.run, &tasks[position], &ends);
-                let attempt = merge.attempts[position].get_mut(&pushed.number);
-                adjust_times(attempt.expect("it was touched"), pushed, ready, is_sensor, &all_ends);
+                let attempts = &mut merge.attempts[position];
+                let context = StartContext {
+                    ready: self.ready_at(&merge.run, task, &ends),
+                    // A backfill's tick says nothing about when it was asked for.
+                    admitted_at: (!is_backfill || !task.needs.is_empty()).then_some(admitted_at),
+                    retry_due_at: retry_due_at(task, attempts, pushed.number),
+                    is_sensor,
+                    may_lack_slots: task
+                        .pool_names()
+                        .any(|pool| is_backfill || contended_pools.contains(pool)),
+                    ends: &all_ends,
+                };
+                let attempt = attempts.get_mut(&pushed.number).expect("it was touched");
+                adjust_times(attempt, pushed, &context);
             }
         }
         merge.derive_run_state();
@@ -142,6 +160,13 @@ impl SchedulerState {
             }
             written.push(attempt.clone());
         }
+        let skips = new_skips(&changed, &earlier);
+        let (old, tasks): (Vec<_>, Vec<_>) = skips.partition(|&(_, at)| now - at > MAX_EVENT_AGE);
+        summary.is_backdated |= !old.is_empty();
+        if !tasks.is_empty() {
+            let event = SkipEvent { run: run.clone(), tasks };
+            self.batch.events.push(EngineEvent::Skipped(Arc::new(event)));
+        }
         (summary.pushed.runs, summary.pushed.attempts) =
             (summary.pushed.runs + 1, summary.pushed.attempts + written.len());
         let observed =
@@ -155,41 +180,6 @@ impl SchedulerState {
         (live.run, live.instances, live.source) = (run, instances, source.clone());
         self.invalidate(Staleness::Plan);
         Ok(())
-    }
-
-    /// Returns when a task's last dependency ended, if the loaded runs show it.
-    fn ready_at(&self, run: &Run, task: &Task, ends: &[Option<Moment>]) -> Option<Moment> {
-        task.needs.iter().try_fold(run.tick, |ready, need| {
-            let (workflow, task, window) = match need {
-                Need::SameRun { task } => return Some(ready.max(ends[*task]?)),
-                Need::OtherRuns { workflow, task, window } => (workflow, task, *window),
-            };
-            let [own, theirs] = [&run.workflow, workflow].map(|name| self.latest(name).ok());
-            let (own, theirs) = (own?.version, theirs?.version);
-            let (own, theirs) = (&own.workflow.timetable, &theirs.workflow.timetable);
-            let wanted = match upstream_ticks(
-                own,
-                &run.period(),
-                !run.origin.is_on_schedule(),
-                theirs,
-                window,
-            ) {
-                Binding::Ticks(ticks) => UpstreamQuery::Tick(*ticks.last()?),
-                Binding::Manual { first, last } => UpstreamQuery::Manual { first, last },
-                Binding::Never { .. } => return None,
-            };
-            let mut index = RunIndex::default();
-            self.runs
-                .values()
-                .filter(|live| live.run.workflow == *workflow)
-                .for_each(|live| index.add(&live.run));
-            let runs = index.matching(theirs, wanted, false);
-            let instances = runs.iter().flat_map(|key| &self.runs[key].instances);
-            let ends = instances
-                .filter(|instance| base_name(&instance.task) == task)
-                .map(|instance| instance.ended_at);
-            Some(ready.max(ends.collect::<Option<Vec<_>>>()?.into_iter().max()?))
-        })
     }
 }
 
@@ -256,7 +246,7 @@ impl RunMerge {
             let previous = instance.ended_at.filter(|_| instance.state == state);
             let of_attempt = last_end.filter(|_| reported.is_some());
             let at = pushed.ended_at.map(Moment::from).or(of_attempt).or(previous);
-            InstanceProgress::ended(state, at.unwrap_or(self.now))
+            InstanceProgress::ended(state, at.unwrap_or(self.default_end))
         } else {
             let delay = task
                 .retry
@@ -302,6 +292,8 @@ impl RunMerge {
                 let state =
                     if is_absent { InstanceState::Skipped } else { InstanceState::Cancelled };
                 *instance = instance.clone().with(InstanceProgress::ended(state, at));
+                // The models must not learn a new task as one that past runs chose to skip.
+                instance.not_before = is_absent.then_some(at);
                 self.cancel_stale_attempts(position);
             }
         }
@@ -327,13 +319,23 @@ impl RunMerge {
     }
 }
 
+/// Returns the tasks that the scheduler has skipped since `earlier`, each with the time.
+fn new_skips(changed: &[Instance], earlier: &[Instance]) -> impl Iterator<Item = (String, Moment)> {
+    let is_skip = |instance: &&Instance| {
+        instance.state == InstanceState::Skipped && instance.not_before.is_none()
+    };
+    let known: HashSet<_> = earlier.iter().filter(is_skip).map(|skip| &skip.task).collect();
+    let new = changed.iter().filter(is_skip).filter(move |skip| !known.contains(&skip.task));
+    new.filter_map(|skip| Some((skip.task.clone(), skip.ended_at?)))
+}
+
 /// Returns a run's task names: the workflow's tasks and their copies, then any others that ran.
 fn names(structure: &PushedWorkflow, earlier: &[Instance], pushed: &PushedRun) -> Vec<String> {
     let mut groups = BTreeMap::<&str, Vec<&str>>::new();
     for instance in &pushed.instances {
         groups.entry(base_name(&instance.task)).or_default().push(&instance.task);
     }
-    let mentioned: std::collections::HashSet<&str> = groups.keys().copied().collect();
+    let mentioned: HashSet<&str> = groups.keys().copied().collect();
     for Instance { task, attempts, .. } in earlier {
         if *attempts > 0 || !mentioned.contains(base_name(task)) {
             groups.entry(base_name(task)).or_default().push(task);
@@ -387,33 +389,4 @@ fn record(run: &Run, task: &str, pushed: &PushedAttempt) -> Attempt {
         features: BTreeMap::new(),
         worker: source,
     }
-}
-
-/// Removes a sensor's waiting time, and sets `ready_at` so that the gap to the start is only
-/// scheduler delay, not a wait for slots. `ends` holds the run's end times, sorted.
-fn adjust_times(
-    attempt: &mut Attempt,
-    pushed: &PushedAttempt,
-    ready: Option<Moment>,
-    is_sensor: bool,
-    ends: &[Moment],
-) {
-    if let Some(end) = attempt.ended_at.filter(|_| is_sensor) {
-        let ready = ready.filter(|_| attempt.status == AttemptStatus::Success);
-        attempt.started_at = ready.unwrap_or(end).clamp(attempt.started_at, end);
-    }
-    let start = attempt.started_at;
-    let ready = ready.filter(|&ready| attempt.number == 1 && start - ready < MAX_START_DELAY);
-    let queued = pushed.queued_at.map(Moment::from).filter(|&queued| queued <= start);
-    let delay_start = match (ready, queued) {
-        _ if is_sensor => start,
-        (Some(ready), Some(queued)) => {
-            let freed = ends[..ends.partition_point(|&end| end <= queued)].last();
-            freed
-                .map_or(ready, |&freed| freed.max(ready))
-                .clamp(queued - MAX_QUEUEING_DELAY, queued)
-        }
-        (ready, queued) => ready.or(queued).unwrap_or(start),
-    };
-    attempt.ready_at = delay_start.min(start);
 }

@@ -1,6 +1,7 @@
 //! Applies a push: first the structure, then each run, oldest first.
 
 mod merge;
+mod start_delay;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -25,7 +26,7 @@ struct PushSummary {
     pushed: Pushed,
     /// The instances that had failed, and have been cleared or have succeeded since.
     recovered: Vec<(RunKey, String)>,
-    /// Whether any added attempt ended too long ago to raise an event.
+    /// Whether any added attempt or skip ended too long ago to raise an event.
     is_backdated: bool,
 }
 
@@ -83,9 +84,10 @@ impl SchedulerState {
         }
         runs.sort_by_key(|run| run.scheduled_at);
         let mut ignored = BTreeSet::new();
+        let contended_pools = self.contended_pools(source);
         for run in runs {
             match self.find_or_create_run(source, &run, now).await? {
-                Some(key) => self.merge_run(key, &run, &mut summary, now).await?,
+                Some(key) => self.merge_run(key, &run, &contended_pools, &mut summary, now).await?,
                 None => drop(ignored.insert(run.workflow)),
             }
         }

@@ -51,6 +51,8 @@ pub struct Scenario {
     pub is_watched: bool,
     pub with_remedies: bool,
     pub findings: Vec<Finding>,
+    /// If false, preflight checks have not finished their first round.
+    pub has_preflight_run: bool,
     pub health: ServiceHealth,
     pub rejection: Option<&'static str>,
     pub records: Records,
@@ -157,6 +159,7 @@ impl Scenario {
             is_watched: true,
             with_remedies: false,
             findings: Vec::new(),
+            has_preflight_run: true,
             health: ServiceHealth::default(),
             rejection: None,
             records: Records::default(),
@@ -347,7 +350,7 @@ impl Scenario {
         if forecast && self.forecasts {
             let mut evidence = Evidence::default();
             evidence.readings = Arc::clone(&self.readings);
-            evidence.findings = Some(Arc::new(self.findings.clone()));
+            evidence.findings = self.has_preflight_run.then(|| Arc::new(self.findings.clone()));
             let (snapshot, planner) = (self.snapshot.clone(), &mut Default::default());
             let live = LiveForecast::of(snapshot, &mut self.models, planner, &evidence).unwrap();
             Remedies::default().refresh(&live, &self.models, self.with_remedies);

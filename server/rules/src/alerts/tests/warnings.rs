@@ -40,6 +40,26 @@ fn a_refused_login_alerts_before_the_tick_and_then_recovers() {
 }
 
 #[test]
+fn a_finding_outlasts_the_start_of_its_task_and_a_restart() {
+    let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
+    scenario.findings = vec![refused_login("00:00")];
+    scenario.at("00:30").take_messages();
+    scenario.at("01:20").expect([]).has_preflight_run = false;
+    scenario.restart().at("01:30").expect([]).has_preflight_run = true;
+    scenario.at("01:40").expect([]);
+    assert_eq!(scenario.firing(), ["SlaAtRisk orders/report", "TaskLikelyToFail users/snapshot"]);
+    // The task has shown that the finding does not affect it.
+    assert!(scenario.succeed("users/snapshot").at("01:50").firing().is_empty());
+}
+
+#[test]
+fn a_finding_does_not_apply_to_an_attempt_that_was_already_running() {
+    let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
+    scenario.at("01:10").findings = vec![refused_login("01:10")];
+    scenario.at("01:40").expect([]);
+}
+
+#[test]
 fn a_finding_older_than_the_last_success_raises_nothing() {
     let mut scenario = Scenario::new("", &[USERS, ORDERS], USUAL);
     scenario.findings = vec![refused_login("-200:00")];
