@@ -11,6 +11,7 @@ mod idempotency;
 pub mod node;
 mod operations;
 mod preflight;
+mod progress;
 mod publishing;
 mod questions;
 mod repository;

@@ -240,3 +240,22 @@ async fn a_rate_limit_holds_a_copy_back() {
         .await;
     assert!(began.elapsed() >= Duration::from_secs(1));
 }
+
+#[tokio::test]
+async fn a_copy_prints_its_progress_against_the_rows_of_its_last_success() {
+    let mut databases = Databases::open(&["sqlite"]).await;
+    databases.rows("sqlite", "CREATE TABLE other (id)").await;
+    let copy = |databases: &Databases, rate: u32| {
+        let from = json!({"connection": "sqlite", "query": format!("{NUMBERS} SELECT i FROM n")});
+        let to = json!({"path": "numbers.csv"});
+        databases.task(&json!({"sync": {"from": from, "to": to, "max_rows_per_second": rate}}))
+    };
+    let first = databases.worker.succeed(copy(&databases, 100_000)).await;
+    let mut second = copy(&databases, 50);
+    second.checkpoints.latest = first.ended.mark;
+    let log = databases.worker.succeed(second).await.log;
+    let shares = log.lines().filter_map(|line| line.strip_prefix("progress=")?.parse::<f64>().ok());
+    let rows = Vec::from_iter(shares.map(|share| (share * 150.0).round() as u32));
+    // A batch has five rows.
+    assert!(!rows.is_empty() && rows.is_sorted() && rows.iter().all(|rows| rows % 5 == 0), "{log}");
+}

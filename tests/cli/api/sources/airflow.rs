@@ -13,7 +13,7 @@ use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 
 use super::time;
-use crate::api::node::{Node, answer};
+use crate::api::node::{ADMIN, Node, answer};
 use crate::sandbox::{Ran, Sandbox};
 
 const NATIVE: &str = "name: native\ntasks: {load: {shell: 'true'}}";
@@ -35,6 +35,7 @@ fn airflow_3_is_mirrored_forecast_and_prioritized() {
     let airflow = Airflow::of_version(3);
     // Landfall is not running, so the first run of `race` must get Airflow's own weights.
     airflow.resume("race");
+    airflow.run_vendor();
     let alone = airflow.race(|_| true);
     assert_eq!(alone, [("chores".to_owned(), 50), ("promised".to_owned(), 1)]);
 
@@ -42,7 +43,11 @@ fn airflow_3_is_mirrored_forecast_and_prioritized() {
     airflow.start_shop_dags(&node);
     a_slow_task_puts_its_sla_at_risk(&airflow, &node);
     the_shop_is_mirrored(&airflow, &node);
-    unusual_runs_are_understood(&airflow, &node);
+    std::thread::scope(|scope| {
+        scope.spawn(|| a_withheld_file_puts_its_sla_at_risk(&airflow, &node));
+        unusual_runs_are_understood(&airflow, &node);
+        a_rare_branch_is_forecast_as_rare(&airflow, &node);
+    });
     a_sensor_waits_for_a_native_task(&airflow, &node);
 
     let weighted = airflow.race(|weight| weight > WEIGHTED);
@@ -60,6 +65,7 @@ fn airflow_2_is_mirrored_and_prioritized() {
         "first_name": "-", "last_name": "-", "email": "landfall@example.com",
     });
     airflow.ask("POST users", viewer);
+    airflow.run_vendor();
     let node = airflow.observer();
     airflow.resume("race");
     airflow.start_shop_dags(&node);
@@ -69,8 +75,51 @@ fn airflow_2_is_mirrored_and_prioritized() {
     airflow.ask("PATCH dags/race", json!({"is_paused": true}));
     assert_eq!(weighted[0].0, "promised");
     // This Airflow runs one task at a time, so these come after `race` is paused.
-    unusual_runs_are_understood(&airflow, &node);
+    std::thread::scope(|scope| {
+        scope.spawn(|| a_withheld_file_puts_its_sla_at_risk(&airflow, &node));
+        unusual_runs_are_understood(&airflow, &node);
+        a_rare_branch_is_forecast_as_rare(&airflow, &node);
+    });
     a_session_cookie_is_a_login(&airflow);
+}
+
+/// The file has come after 12 seconds in runs that ended before Landfall started. It is due at 90.
+fn a_withheld_file_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
+    let estimate = poll_until("the past waits", || {
+        let (_, estimate) = node.call(ADMIN, "GET estimate?task=vendor/wait", Value::Null);
+        (estimate["runs"] == 3).then_some(estimate)
+    });
+    assert!(estimate["seconds"][1].as_f64() > Some(8.0), "{estimate}");
+    let run = airflow.trigger_with("vendor", json!({"withheld": true}));
+    let run = wait_for_mirrored(node, "runs?workflow=vendor", |mirrored| {
+        mirrored["external_id"] == run["dag_run_id"]
+    });
+    wait_for_mirrored(node, &format!("runs/{}/attempts", run["id"]), |_| true);
+    let row = wait_for_mirrored(node, "forecast?workflow=vendor&task=report", |row| {
+        row["on_time_probability"].as_f64().unwrap() < 0.5
+    });
+    let warning = time(&row["deadline"]).duration_since(time(&row["as_of"]));
+    assert!(warning >= SignedDuration::from_secs(20), "{row} {estimate}");
+}
+
+/// If `slow` took hours, the SLA would be met just when the branch skips it.
+fn a_rare_branch_is_forecast_as_rare(airflow: &Airflow, node: &Node) {
+    for arm in ["slow", "quick", "quick"].repeat(2) {
+        airflow.trigger_with("choosing", json!({"arm": arm}));
+    }
+    poll_until("six runs of `choosing`", || {
+        let (_, estimate) = node.call(ADMIN, "GET estimate?task=choosing/report", Value::Null);
+        (estimate["runs"] == 6).then_some(())
+    });
+    let compared = node.json("what-if --slower choosing/slow=10000");
+    let mut slas = compared["slas"].as_array().unwrap().iter();
+    let sla = slas.find(|sla| sla["workflow"] == "choosing").unwrap();
+    let on_time = sla["after"]["on_time_probability"].as_f64().unwrap();
+    assert!((0.45..0.8).contains(&on_time), "{sla}");
+    let history = node.output("export");
+    let is_skip =
+        |row: &&str| ["choosing,", ",slow,", ",skipped,"].iter().all(|cell| row.contains(cell));
+    assert_eq!(history.lines().filter(is_skip).count(), 4, "{history}");
 }
 
 /// The DAGs of unusual.py.
@@ -251,6 +300,13 @@ csv.writer(sys.stdout).writerows([[it[0] for it in rows.description], *rows])";
     let tries_of_sensor = count(&export.stdout).0;
     assert!(tries_of_sensor > 0, "{}", export.stdout);
     assert_eq!(count(&history), (tries_of_sensor, 106), "{history}");
+    let waits = history.lines().filter(|row| row.starts_with("vendor,") && row.contains(",wait,"));
+    let lengths = waits.map(|row| {
+        let times =
+            Vec::from_iter(row.split(',').filter_map(|cell| cell.parse::<Timestamp>().ok()));
+        times[2].duration_since(times[1])
+    });
+    assert!(lengths.max() > Some(SignedDuration::from_secs(6)), "{history}");
 }
 
 impl Airflow {
@@ -281,6 +337,8 @@ sources:
     workflows:
       orders: {{}}
       marked: {{schedule: '0 0 * * *', timezone: UTC}}
+      vendor: {{tasks: {{report: {{sla: {{within: 90s}}}}}}}}
+      choosing: {{schedule: '0 0 * * *', timezone: UTC, tasks: {{report: {{sla: {{within: 10m}}}}}}}}
       race: {{tasks: {{promised: {{sla: {{within: 1h}}}}}}}}
       slow: {{owner: finance, tasks: {{publish: {{sla: {{within: 10m}}}}}}}}
 ",
@@ -292,7 +350,7 @@ sources:
         let node = Node::start(&settings, &workflows, &["--listen", &address]);
         std::fs::write(self.home.join("token"), node.token("viewer")).unwrap();
         poll_until("its DAGs", || {
-            (node.get("sources")["items"][0]["workflows"] == 11).then_some(())
+            (node.get("sources")["items"][0]["workflows"] == 13).then_some(())
         });
         node
     }
@@ -353,9 +411,25 @@ sources:
         poll_until(dag, || (self.call(&path, json!({"is_paused": false})).0 == 200).then_some(()));
     }
 
+    /// Runs `vendor` three times at once, to the end.
+    fn run_vendor(&self) {
+        (0..3).for_each(|_| drop(self.trigger("vendor")));
+        poll_until("the runs of `vendor`", || {
+            let runs = self.ask("GET dags/vendor/dagRuns?state=success", Value::Null);
+            (runs["total_entries"] == 3).then_some(())
+        });
+    }
+
     fn trigger(&self, dag: &str) -> Value {
+        self.trigger_with(dag, json!({}))
+    }
+
+    fn trigger_with(&self, dag: &str, conf: Value) -> Value {
         self.resume(dag);
-        let body = if self.version == 2 { json!({}) } else { json!({"logical_date": null}) };
+        let mut body = json!({"conf": conf});
+        if self.version == 3 {
+            body["logical_date"] = Value::Null;
+        }
         self.ask(&format!("POST dags/{dag}/dagRuns"), body)
     }
 

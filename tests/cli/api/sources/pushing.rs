@@ -146,6 +146,74 @@ fn its_start_delay_is_learned_and_a_slow_task_puts_the_sla_at_risk() {
     assert!(weight("slow") > weight("fresh"));
 }
 
+/// A run of `orders` in which `extract` takes two hours, is skipped, or is not part of the run.
+fn branching_run(id: &str, tick: i64, extract: &str) -> Value {
+    let end = if extract == "slow" { tick - 7200 } else { tick - 1 };
+    let mut run = run(id, tick, &[("report", vec![attempt(1, "success", end, Some(end - 1))])]);
+    run["ended_at"] = json!(seconds_ago(end - 2));
+    run["instances"].as_array_mut().unwrap().extend(match extract {
+        "slow" => {
+            Some(json!({"task": "extract", "attempts": [attempt(1, "success", tick, Some(end))]}))
+        }
+        "skipped" => {
+            Some(json!({"task": "extract", "state": "skipped", "ended_at": seconds_ago(end)}))
+        }
+        _ => None,
+    });
+    run
+}
+
+#[test]
+fn skips_are_learned_as_they_happen_and_after_a_restart_but_absent_tasks_are_not() {
+    let mut node = Node::with_settings(SETTINGS, &[]);
+    let mut workflow = orders();
+    workflow["tasks"][1]["when"] = json!("all_done");
+    let past = (2..42).map(|days| {
+        let extract = if days % 2 == 0 { "slow" } else { "absent" };
+        branching_run(&format!("past {days}"), days * 86_400, extract)
+    });
+    let runs = Vec::from_iter(past.chain([run("tonight", 0, &[])]));
+    node.ask(PUSH, json!({"workflows": [workflow], "runs": runs}));
+    let on_time = |node: &Node, runs: u32| {
+        node.wait_for_item("forecast?task=report", |_| true);
+        eventually_blocking("all runs to be learned", || {
+            (node.get("estimate?task=orders/report")["runs"] == runs).then_some(())
+        });
+        node.get("forecast?task=report")["items"][0]["on_time_probability"].as_f64().unwrap()
+    };
+    assert!(on_time(&node, 40) < 0.1);
+
+    let recent =
+        (0..40).map(|number| branching_run(&format!("new {number}"), 50 - number, "skipped"));
+    node.ask(PUSH, json!({"runs": Vec::from_iter(recent)}));
+    let live = on_time(&node, 80);
+    assert!(live > 0.5, "{live}");
+    node.crash();
+    node.restart();
+    let refitted = on_time(&node, 80);
+    assert!(refitted > 0.5, "{refitted}");
+}
+
+#[test]
+fn a_task_that_waits_is_forecast_to_end_at_its_usual_time_however_late_it_starts() {
+    let node = Node::with_settings(SETTINGS, &[]);
+    let mut workflow = orders();
+    workflow["tasks"][1]["waits"] = json!(true);
+    let step = |from, to| vec![attempt(1, "success", from, to)];
+    let past = (2..22).map(|days| days * 86_400).map(|tick| {
+        let (extract, report) = (step(tick, Some(tick - 60)), step(tick - 60, Some(tick - 3000)));
+        run(&format!("past {tick}"), tick, &[("extract", extract), ("report", report)])
+    });
+    let late = run("late", 1800, &[("extract", step(1800, Some(1)))]);
+    node.ask(PUSH, json!({"workflows": [workflow], "runs": Vec::from_iter(past.chain([late]))}));
+    node.wait_for_item("forecast?task=report", |row| {
+        let end = row["end_p50"].is_string().then(|| time(&row["end_p50"]));
+        end.is_some_and(|end| {
+            (48..=52).contains(&end.duration_since(time(&row["scheduled_at"])).as_mins())
+        })
+    });
+}
+
 #[test]
 fn the_simulation_follows_its_pools_and_its_own_priorities() {
     let node = Node::with_settings(SETTINGS, &[]);

@@ -16,6 +16,22 @@ tasks: {load: {shell: 'exec 9>$HERE/lock; flock -n 9 && $NOTE && echo before && 
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
+async fn the_progress_that_a_task_prints_on_a_worker_is_kept() {
+    let report = "name: report\ntasks: {make: {shell: 'sleep 1; echo progress=0.5; sleep 1'}}";
+    let cluster = Cluster::with("", &[report]).await;
+    let (node, _worker) = (cluster.scheduler("").await, cluster.worker("a", "").await);
+    cluster.ask(&node, "forecast");
+    let run = cluster.trigger(&node, "report");
+    let reports = eventually("the reports", async || {
+        cluster.attempts(run).await.pop()?.features.remove("landfall.progress")
+    })
+    .await;
+    let elapsed = reports.strip_suffix(":0.5").and_then(|millis| millis.parse::<u32>().ok());
+    assert!(elapsed >= Some(1000), "{reports}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/services.sh"]
 async fn a_worker_runs_the_releases_files_with_its_own_secrets() {
     let settings =
         "connections: {mart: {url: 'mysql://etl@127.0.0.1:1/mart', password: {file: password}}}";

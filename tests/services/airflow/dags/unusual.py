@@ -1,4 +1,4 @@
-"""DAGs whose runs wait, are cut short or are left out. They start paused."""
+"""DAGs whose runs wait, branch, are cut short or are left out. They start paused."""
 
 from datetime import timedelta
 
@@ -8,6 +8,7 @@ from holiday_timetable import AfterHoliday
 try:
     from airflow.providers.standard.operators.bash import BashOperator
     from airflow.providers.standard.operators.empty import EmptyOperator
+    from airflow.providers.standard.operators.python import BranchPythonOperator
     from airflow.providers.standard.triggers.temporal import TimeDeltaTrigger
     from airflow.sdk import DAG, BaseOperator, BaseSensorOperator
 except ImportError:
@@ -15,6 +16,7 @@ except ImportError:
     from airflow.models import BaseOperator
     from airflow.operators.bash import BashOperator
     from airflow.operators.empty import EmptyOperator
+    from airflow.operators.python import BranchPythonOperator
     from airflow.sensors.base import BaseSensorOperator
     from airflow.triggers.temporal import TimeDeltaTrigger
 
@@ -24,6 +26,17 @@ DATES = {"start_date": pendulum.datetime(2024, 1, 1), "catchup": False}
 class Never(BaseSensorOperator):
     def poke(self, context):
         return False
+
+
+class Arrival(BaseSensorOperator):
+    """A vendor's file, which comes 12 seconds into a run unless the run withholds it."""
+
+    def poke(self, context):
+        run = context["dag_run"]
+        if (run.conf or {}).get("withheld"):
+            self.poke_interval = 600
+            return False
+        return pendulum.now() >= run.start_date + timedelta(seconds=12)
 
 
 class Deferring(BaseOperator):
@@ -48,6 +61,17 @@ with DAG("skipping", schedule=None, **DATES):
 
 with DAG("deferring", schedule=None, **DATES):
     Deferring(task_id="wait", pool="counted")
+
+with DAG("vendor", schedule=None, **DATES):
+    # A busy Airflow fails it if the result of one poke arrives after the next is due.
+    retries = {"retries": 9, "retry_delay": timedelta(seconds=1)}
+    wait = Arrival(task_id="wait", mode="reschedule", poke_interval=7, **retries)
+    wait >> EmptyOperator(task_id="report")
+
+with DAG("choosing", schedule=None, **DATES):
+    choose = BranchPythonOperator(task_id="choose", python_callable=lambda dag_run: dag_run.conf["arm"])
+    arms = [BashOperator(task_id="slow", bash_command="sleep 1"), EmptyOperator(task_id="quick")]
+    choose >> arms >> EmptyOperator(task_id="report", trigger_rule="none_failed_min_one_success")
 
 with DAG("holidays", schedule=AfterHoliday("*/10 * * * *", timezone="UTC"), **DATES):
     EmptyOperator(task_id="report")
