@@ -102,7 +102,7 @@ fn a_withheld_file_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
     assert!(warning >= SignedDuration::from_secs(20), "{row} {estimate}");
 }
 
-/// If `slow` took hours, the SLA would be met just when the branch skips it.
+/// If `slow` took 1,000 times as long, the SLA would be met just when the branch skips it.
 fn a_rare_branch_is_forecast_as_rare(airflow: &Airflow, node: &Node) {
     for arm in ["slow", "quick", "quick"].repeat(2) {
         airflow.trigger_with("choosing", json!({"arm": arm}));
@@ -111,7 +111,7 @@ fn a_rare_branch_is_forecast_as_rare(airflow: &Airflow, node: &Node) {
         let (_, estimate) = node.call(ADMIN, "GET estimate?task=choosing/report", Value::Null);
         (estimate["runs"] == 6).then_some(())
     });
-    let compared = node.json("what-if --slower choosing/slow=10000");
+    let compared = node.json("what-if --slower choosing/slow=1000");
     let mut slas = compared["slas"].as_array().unwrap().iter();
     let sla = slas.find(|sla| sla["workflow"] == "choosing").unwrap();
     let on_time = sla["after"]["on_time_probability"].as_f64().unwrap();
