@@ -23,6 +23,8 @@ pub fn task_profile(project: &Project, workflow: &Workflow, task: &Task) -> Task
     // Another scheduler's tasks do not run on our workers.
     if let Some(observed) = &workflow.observed {
         profile.queue.clone_from(&observed.source);
+        let waits = project.observed_waits.get(&workflow.name);
+        profile.waits = waits.is_some_and(|tasks| tasks.contains(&task.name));
     }
     profile
 }

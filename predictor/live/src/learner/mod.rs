@@ -20,6 +20,7 @@ use landfall_store::{Origin, RunKey, Store, TrainingRow};
 use crate::evidence::interned;
 use crate::live_forecast::{EVENT_FIRING_WINDOW, FastSuccess};
 use crate::profiles::{model_settings, task_profile};
+use crate::progress::stored_reports;
 use crate::{ForecastError, background};
 use activity::Activity;
 
@@ -304,7 +305,7 @@ impl Learner {
             features: &features,
             release,
             peak_memory: row.peak_memory,
-            progress: &[],
+            progress: &stored_reports(&row.features),
         });
         let is_recent = status == AttemptStatus::Success
             && !row.imported

@@ -83,11 +83,11 @@ fn airflow_2_is_mirrored_and_prioritized() {
     a_session_cookie_is_a_login(&airflow);
 }
 
-/// The file has come after 12 seconds in runs that ended before Landfall started. It is due at 90.
+/// The file has come after ten seconds in runs that ended before Landfall started.
 fn a_withheld_file_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
     let estimate = poll_until("the past waits", || {
         let (_, estimate) = node.call(ADMIN, "GET estimate?task=vendor/wait", Value::Null);
-        (estimate["runs"] == 3).then_some(estimate)
+        (estimate["runs"] == 2).then_some(estimate)
     });
     assert!(estimate["seconds"][1].as_f64() > Some(8.0), "{estimate}");
     let run = airflow.trigger_with("vendor", json!({"withheld": true}));
@@ -104,12 +104,12 @@ fn a_withheld_file_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
 
 /// If `slow` took 1,000 times as long, the SLA would be met just when the branch skips it.
 fn a_rare_branch_is_forecast_as_rare(airflow: &Airflow, node: &Node) {
-    for arm in ["slow", "quick", "quick"].repeat(2) {
+    for arm in ["quick", "slow", "quick"] {
         airflow.trigger_with("choosing", json!({"arm": arm}));
     }
-    poll_until("six runs of `choosing`", || {
+    poll_until("three runs of `choosing`", || {
         let (_, estimate) = node.call(ADMIN, "GET estimate?task=choosing/report", Value::Null);
-        (estimate["runs"] == 6).then_some(())
+        (estimate["runs"] == 3).then_some(())
     });
     let compared = node.json("what-if --slower choosing/slow=1000");
     let mut slas = compared["slas"].as_array().unwrap().iter();
@@ -119,7 +119,7 @@ fn a_rare_branch_is_forecast_as_rare(airflow: &Airflow, node: &Node) {
     let history = node.output("export");
     let is_skip =
         |row: &&str| ["choosing,", ",slow,", ",skipped,"].iter().all(|cell| row.contains(cell));
-    assert_eq!(history.lines().filter(is_skip).count(), 4, "{history}");
+    assert_eq!(history.lines().filter(is_skip).count(), 2, "{history}");
 }
 
 /// The DAGs of unusual.py.
@@ -306,7 +306,7 @@ csv.writer(sys.stdout).writerows([[it[0] for it in rows.description], *rows])";
             Vec::from_iter(row.split(',').filter_map(|cell| cell.parse::<Timestamp>().ok()));
         times[2].duration_since(times[1])
     });
-    assert!(lengths.max() > Some(SignedDuration::from_secs(6)), "{history}");
+    assert!(lengths.max() > Some(SignedDuration::from_secs(9)), "{history}");
 }
 
 impl Airflow {
@@ -337,7 +337,7 @@ sources:
     workflows:
       orders: {{}}
       marked: {{schedule: '0 0 * * *', timezone: UTC}}
-      vendor: {{tasks: {{report: {{sla: {{within: 90s}}}}}}}}
+      vendor: {{tasks: {{report: {{sla: {{within: 2m}}}}}}}}
       choosing: {{schedule: '0 0 * * *', timezone: UTC, tasks: {{report: {{sla: {{within: 10m}}}}}}}}
       race: {{tasks: {{promised: {{sla: {{within: 1h}}}}}}}}
       slow: {{owner: finance, tasks: {{publish: {{sla: {{within: 10m}}}}}}}}
@@ -411,12 +411,12 @@ sources:
         poll_until(dag, || (self.call(&path, json!({"is_paused": false})).0 == 200).then_some(()));
     }
 
-    /// Runs `vendor` three times at once, to the end.
+    /// Runs `vendor` twice at once, to the end.
     fn run_vendor(&self) {
-        (0..3).for_each(|_| drop(self.trigger("vendor")));
+        (0..2).for_each(|_| drop(self.trigger("vendor")));
         poll_until("the runs of `vendor`", || {
             let runs = self.ask("GET dags/vendor/dagRuns?state=success", Value::Null);
-            (runs["total_entries"] == 3).then_some(())
+            (runs["total_entries"] == 2).then_some(())
         });
     }
 

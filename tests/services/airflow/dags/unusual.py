@@ -1,6 +1,8 @@
 """DAGs whose runs wait, branch, are cut short or are left out. They start paused."""
 
+import os
 from datetime import timedelta
+from pathlib import Path
 
 import pendulum
 from holiday_timetable import AfterHoliday
@@ -29,14 +31,16 @@ class Never(BaseSensorOperator):
 
 
 class Arrival(BaseSensorOperator):
-    """A vendor's file, which comes 12 seconds into a run unless the run withholds it."""
+    """A vendor's file, which is there at the second poke unless the run withholds it."""
 
     def poke(self, context):
         run = context["dag_run"]
         if (run.conf or {}).get("withheld"):
             self.poke_interval = 600
-            return False
-        return pendulum.now() >= run.start_date + timedelta(seconds=12)
+        file = Path(os.environ["AIRFLOW_HOME"], f"vendor {run.run_id}")
+        has_arrived = file.exists()
+        file.touch()
+        return has_arrived
 
 
 class Deferring(BaseOperator):
@@ -65,11 +69,13 @@ with DAG("deferring", schedule=None, **DATES):
 with DAG("vendor", schedule=None, **DATES):
     # A busy Airflow fails it if the result of one poke arrives after the next is due.
     retries = {"retries": 9, "retry_delay": timedelta(seconds=1)}
-    wait = Arrival(task_id="wait", mode="reschedule", poke_interval=7, **retries)
+    wait = Arrival(task_id="wait", mode="reschedule", poke_interval=10, priority_weight=9, **retries)
     wait >> EmptyOperator(task_id="report")
 
 with DAG("choosing", schedule=None, **DATES):
-    choose = BranchPythonOperator(task_id="choose", python_callable=lambda dag_run: dag_run.conf["arm"])
+    choose = BranchPythonOperator(
+        task_id="choose", python_callable=lambda dag_run: dag_run.conf["arm"]
+    )
     arms = [BashOperator(task_id="slow", bash_command="sleep 1"), EmptyOperator(task_id="quick")]
     choose >> arms >> EmptyOperator(task_id="report", trigger_rule="none_failed_min_one_success")
 
