@@ -3,6 +3,7 @@
 use landfall_testing::eventually_blocking;
 
 use super::node::*;
+use super::questions::tonight;
 
 /// Both tasks work in five equal steps. `boastful` says at once that it is nearly done. With a gate,
 /// each prints `progress=0.05` after two seconds, and then hangs.
@@ -24,18 +25,16 @@ tasks:
 
 #[test]
 fn reports_that_proved_reliable_move_the_forecast_even_after_a_restart() {
-    let mut node = Node::with_options(&[("orders", STEPS)], &["--slots", "24"]);
+    let mut node =
+        Node::with_options(&[("orders", &(STEPS.to_owned() + &tonight()))], &["--slots", "24"]);
     node.output("forecast");
     for tenths in 5..=14 {
         node.output(&format!("trigger orders --param step={}", f64::from(tenths) / 10.0));
     }
-    let is_learned = |node: &Node| {
-        eventually_blocking("ten runs", || {
-            let runs = |task| node.get(&format!("estimate?task=orders/{task}"))["runs"] == 10;
-            (runs("honest") && runs("boastful")).then_some(())
-        });
-    };
-    is_learned(&node);
+    eventually_blocking("ten runs", || {
+        let runs = |task| node.get(&format!("estimate?task=orders/{task}"))["runs"] == 10;
+        (runs("honest") && runs("boastful")).then_some(())
+    });
     assert!(!node.output("export").contains("progress"));
     node.crash();
     node.restart();
@@ -43,7 +42,7 @@ fn reports_that_proved_reliable_move_the_forecast_even_after_a_restart() {
     node.output("trigger orders --param gate=closed");
     let seconds = |task: &str| {
         let rows = node.get(&format!("forecast?task={task}"));
-        rows["items"][0]["duration_p50"].as_f64()
+        rows["items"].as_array()?.iter().find(|row| row["run"] != "")?["duration_p50"].as_f64()
     };
     // A twentieth in two seconds makes 40, where no run took more than 7.
     let honest = eventually_blocking("a longer forecast", || {

@@ -85,15 +85,15 @@ fn airflow_2_is_mirrored_and_prioritized() {
 
 /// The file has come after ten seconds in runs that ended before Landfall started.
 fn a_withheld_file_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
+    let run = airflow.trigger_with("vendor", json!({"withheld": true}));
+    let run = wait_for_mirrored(node, "runs?workflow=vendor", |mirrored| {
+        mirrored["external_id"] == run["dag_run_id"]
+    });
     let estimate = poll_until("the past waits", || {
         let (_, estimate) = node.call(ADMIN, "GET estimate?task=vendor/wait", Value::Null);
         (estimate["runs"] == 2).then_some(estimate)
     });
     assert!(estimate["seconds"][1].as_f64() > Some(8.0), "{estimate}");
-    let run = airflow.trigger_with("vendor", json!({"withheld": true}));
-    let run = wait_for_mirrored(node, "runs?workflow=vendor", |mirrored| {
-        mirrored["external_id"] == run["dag_run_id"]
-    });
     wait_for_mirrored(node, &format!("runs/{}/attempts", run["id"]), |_| true);
     let row = wait_for_mirrored(node, "forecast?workflow=vendor&task=report", |row| {
         row["on_time_probability"].as_f64().unwrap() < 0.5
@@ -434,7 +434,11 @@ sources:
     }
 
     fn ask(&self, line: &str, body: Value) -> Value {
-        let (status, reply) = self.call(line, body);
+        // On a busy machine, Airflow gives up waiting for SQLite's lock.
+        let (status, reply) = poll_until(line, || {
+            let reply = self.call(line, body.clone());
+            (reply.1["detail"]["reason"] != "Database error").then_some(reply)
+        });
         assert!(status < 300, "{line}: {status} {reply}");
         reply
     }
