@@ -219,16 +219,15 @@ impl Dag {
         slot_usage.is_some_and(|&slot_usage| slot_usage != SlotUsage::Working)
     }
 
-    /// Returns whether a try's start may be only that of its latest poke, as in Airflow 3. The API
-    /// does not show a sensor's mode, so any short try of a sensor may be a last poke.
+    /// Returns whether a try's start may be only that of its latest poke. The API does not show a
+    /// sensor's mode, so any short try of a sensor may be a last poke.
     pub fn may_have_moved_start(&self, task: &wire::Task, attempt: &wire::Try) -> bool {
         let observed = self.observed.get(&task.task_id);
         let slot_usage = observed.and_then(|observed| observed.slot_usage.get());
         let is_one_poke = attempt.start_date.zip(attempt.end_date).is_some_and(|(start, end)| {
             end.duration_since(start) < MIN_WORK_DURATION && attempt.queued_when <= Some(start)
         });
-        self.version == Version::Three
-            && (slot_usage == Some(&SlotUsage::Rescheduled) || (is_one_poke && is_sensor(task)))
+        slot_usage == Some(&SlotUsage::Rescheduled) || (is_one_poke && is_sensor(task))
     }
 
     pub fn takes_weights(&self) -> bool {

@@ -31,7 +31,7 @@ struct Instance {
     current: wire::Instance,
     /// Earlier tries, from Airflow's task instance history.
     tries: Vec<wire::Try>,
-    /// By try, the first start that was seen. Airflow 3 moves a sensor's start at each poke.
+    /// By try, the first start that was seen. Airflow moves a sensor's start at each poke.
     starts: BTreeMap<u32, Timestamp>,
 }
 

@@ -254,7 +254,7 @@ fn a_task_that_waits_holds_only_the_slots_that_airflow_counts() {
         names.iter().zip(expected).map(|(name, pools)| format!("{name} {pools}")).collect();
     assert_eq!(node.pairs("workflows/orders/tasks", ["name", "pools"]), expected);
 
-    // Airflow 3 gives a sensor the start of its last poke.
+    // Airflow gives a sensor the start of its last poke.
     let now = json!(seconds_ago(0));
     for instance in &mut airflow.world().instances {
         if instance["task_id"] == "poke" {
@@ -323,7 +323,7 @@ fn a_failed_try_with_the_previous_trys_start_has_zero_duration() {
 }
 
 #[test]
-fn a_past_sensor_of_airflow_3_waited_from_when_it_was_ready() {
+fn a_past_sensor_waited_from_when_it_was_ready() {
     let names = ["custom", "deferred", "named", "poking", "quick"];
     let mut orders = Orders::with(
         &[&[("extract", &names[..])], &names.map(|name| (name, &[][..]))[..]].concat(),
