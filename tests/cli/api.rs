@@ -12,6 +12,7 @@ mod incidents;
 pub mod node;
 mod operations;
 mod preflight;
+mod progress;
 mod publishing;
 mod questions;
 mod repository;

@@ -15,6 +15,7 @@ mod live_forecast;
 mod monitor;
 pub mod past;
 mod profiles;
+mod progress;
 mod questions;
 pub mod records;
 mod refresh_interval;

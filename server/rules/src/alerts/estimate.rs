@@ -112,7 +112,9 @@ impl LandingEstimate {
     pub fn has_recovered(&self, context: &RuleContext<'_>, deadline: Moment) -> bool {
         let rule = context.settings.risk_rule().for_recovery();
         let probability = rule.probability.max(RECOVERY_PROBABILITY);
-        self.is_reliable && !self.fails(RiskRule { probability, ..rule }, deadline)
+        // After a restart, the first forecasts lack the finding that may have raised the alert.
+        let lacks_findings = context.input.live_forecast.is_some_and(|live| !live.has_preflight_run);
+        self.is_reliable && !lacks_findings && !self.fails(RiskRule { probability, ..rule }, deadline)
     }
 
     pub fn is_hopeless(&self) -> bool {
