@@ -11,6 +11,7 @@ mod idempotency;
 mod incidents;
 pub mod node;
 mod operations;
+mod pauses;
 mod preflight;
 mod progress;
 mod publishing;

@@ -53,8 +53,6 @@ messages! {
         "{name} 预计将在资源池 {pool} 等待 {wait}。";
     will_wait_for_worker(name, wait) = "{name} is expected to wait {wait} for a worker slot.",
         "{name} 预计将等待工作节点槽位 {wait}。";
-    add_pool_slots(pool, name) = "Give {pool} more slots, or boost {name}.",
-        "请为 {pool} 增加槽位，或提升 {name} 的优先级（boost）。";
     running_long(name, length, usual) = "{name} has run for {length}, and usually takes {usual}.",
         "{name} 已运行 {length}，通常只需 {usual}。";
     still_running(name, length) = "{name} is still running, after {length}.",

@@ -35,6 +35,12 @@ pub enum Change {
         ds: Option<Date>,
     },
     Boost(Boost),
+    /// Replaces the workflow's waiver from `now` on. `None` only ends it.
+    WaiveSlas {
+        workflow: String,
+        now: Moment,
+        until: Option<Moment>,
+    },
     AddBackfill(Backfill),
     CancelBackfill(BackfillKey, Moment),
     PutBackfillUndos(Vec<BackfillUndo>),
@@ -122,6 +128,9 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
             let text = "UPDATE workflows SET cursor = $2, cursor_ds = $3
                         WHERE name = $1 AND cursor < $2";
             sql!(text, workflow, to, ds).run(connection).await
+        }
+        Change::WaiveSlas { workflow, now, until } => {
+            workflows::waive_slas(connection, workflow, *now, *until).await
         }
         Change::Boost(boost) => workflows::boost(connection, boost).await,
         Change::AddBackfill(backfill) => {

@@ -3,6 +3,7 @@
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
 
+use crate::workflows::IS_WAIVED;
 use crate::{Origin, Result, RunKey, Store};
 
 record! {
@@ -121,7 +122,8 @@ impl Store {
     /// Returns missed SLAs due in `[since, now)`, and older ones whose runs were created since.
     /// Excludes skipped instances, backfills and the ticks in [`Self::skipped_ticks`].
     pub async fn sla_misses(&self, since: Moment, now: Moment) -> Result<Vec<SlaMiss>> {
-        let text = "
+        let text = format!(
+            "
             SELECT * FROM (
                 SELECT i.run, r.workflow, r.tick, r.origin, r.created_at,
                        i.task, i.position, i.owner, i.deadline,
@@ -137,8 +139,9 @@ impl Store {
                 LEFT JOIN sla_outcomes o ON o.run = i.run AND o.task = i.task
                 WHERE i.run = due.run AND i.task = due.task AND r.id = i.run
                   AND i.state NOT IN ('skipped', 'passed_over')
-                  AND r.origin <> 'test' AND r.backfill IS NULL) promised
-            WHERE landed_at IS NULL OR landed_at > deadline";
+                  AND r.origin <> 'test' AND r.backfill IS NULL AND NOT {IS_WAIVED}) promised
+            WHERE landed_at IS NULL OR landed_at > deadline"
+        );
         sql!(text, since, now).all(&self.reader).await
     }
 
@@ -149,15 +152,18 @@ impl Store {
         since: Moment,
         recent_since: Moment,
     ) -> Result<Vec<SkippedTicks>> {
-        let text = "
+        let text = format!(
+            "
             SELECT r.workflow, i.owner, r.created_at, min(i.task), min(r.period_start),
-                   min(r.id), max(r.tick), count(DISTINCT r.id), count(i.deadline)
+                   min(r.id), max(r.tick), count(DISTINCT r.id),
+                   count(CASE WHEN NOT {IS_WAIVED} THEN i.deadline END)
             FROM runs r CROSS JOIN instances i
             WHERE r.state = 'passed_over' AND r.created_at >= $1 AND i.run = r.id
               AND r.workflow IN (SELECT workflow FROM runs
                                  WHERE state = 'passed_over' AND created_at >= $2)
             GROUP BY r.workflow, i.owner, r.created_at
-            ORDER BY r.workflow, i.owner, r.created_at";
+            ORDER BY r.workflow, i.owner, r.created_at"
+        );
         sql!(text, since, recent_since).all(&self.reader).await
     }
 

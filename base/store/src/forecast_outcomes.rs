@@ -15,7 +15,7 @@ record! {
         pub started_at: Moment,
         pub ended_at: Moment,
         pub deadline: Option<Moment>,
-        /// In seconds, as forecast before the attempt started.
+        /// In seconds, as forecast before the attempt started, unless that was a guess.
         pub duration_p10: Option<f64>,
         pub duration_p50: Option<f64>,
         pub duration_p90: Option<f64>,
@@ -88,7 +88,7 @@ impl Store {
         sql!(text, limit).all(&self.reader).await
     }
 
-    /// Returns the forecasted outcomes among the latest `limit`, unordered.
+    /// Returns the forecasted outcomes among the latest `limit`, unordered and without guesses.
     pub async fn forecasted_outcomes(&self, limit: u32) -> Result<Vec<ForecastedOutcome>> {
         let text = format!(
             "SELECT it.deadline, it.landed_at, end_p10, end_p50, end_p90, on_time_probability,
@@ -97,7 +97,8 @@ impl Store {
                        AND h.scheduled_at = it.scheduled_at AND h.withdrawn_at >= f.as_of)
              FROM (SELECT * FROM sla_outcomes ORDER BY deadline DESC LIMIT $1) it
              CROSS JOIN forecasts f
-             WHERE {FORECAST_AT_TICK} AND on_time_probability IS NOT NULL AND f.as_of < it.deadline"
+             WHERE {FORECAST_AT_TICK} AND on_time_probability IS NOT NULL AND f.as_of < it.deadline
+               AND f.is_guess = 0"
         );
         sql!(text, limit).all(&self.reader).await
     }
@@ -121,6 +122,7 @@ fn with_forecasts(attempts: &str) -> String {
     format!(
         "SELECT it.*, duration_p10, duration_p50, duration_p90
          FROM ({attempts}) it
-         LEFT JOIN forecasts f ON {FORECAST_AT_TICK} AND f.as_of <= it.started_at"
+         LEFT JOIN forecasts f ON {FORECAST_AT_TICK} AND f.as_of <= it.started_at
+                                AND f.is_guess = 0"
     )
 }

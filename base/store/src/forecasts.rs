@@ -27,6 +27,8 @@ record! {
         pub deadline: Option<Moment>,
         pub on_time_probability: Option<f64>,
         pub priority: Option<u32>,
+        /// The task, or one that it waited for, had never succeeded.
+        pub is_guess: bool,
     }
 }
 
@@ -37,7 +39,7 @@ const BATCH_SIZE: usize = 512;
 const WITH_RUNS: &str = "
     SELECT f.workflow, f.scheduled_at, coalesce(CAST(r.id AS TEXT), f.run), f.task, f.as_of,
            start_p50, end_p10, end_p50, end_p90, duration_p10, duration_p50, duration_p90,
-           failure_probability, deadline, on_time_probability, priority
+           failure_probability, deadline, on_time_probability, priority, is_guess
     FROM forecasts f
     LEFT JOIN runs r ON f.run = '' AND r.workflow = f.workflow AND r.tick = f.scheduled_at
                     AND r.origin IN ('schedule', 'backfill')";

@@ -3,6 +3,7 @@
 use landfall_model::time::{Millis, Moment};
 
 use crate::statement::insert;
+use crate::workflows::IS_WAIVED;
 use crate::{IncidentKey, Result, RunKey, Store, Term};
 
 record! {
@@ -69,7 +70,9 @@ const UNRECORDED: &str = "
 
 /// An instance that was rerun after it landed may be in a later incident too, so take the first.
 pub(crate) const WITH_CAUSES: &str = "(
-    SELECT o.*, h.incident, n.root AS cause, n.owner AS cause_owner, h.warned_at
+    SELECT o.*, h.incident,
+           coalesce(n.root, CASE WHEN o.run < 0 THEN 'workflow:' || o.workflow END) AS cause,
+           coalesce(n.owner, CASE WHEN o.run < 0 THEN o.owner END) AS cause_owner, h.warned_at
     FROM sla_outcomes o
     LEFT JOIN held_up h
         ON (o.landed_at IS NULL OR o.landed_at > o.deadline)
@@ -80,6 +83,11 @@ pub(crate) const WITH_CAUSES: &str = "(
     LEFT JOIN incidents n ON n.id = h.incident) outcomes";
 
 impl SlaOutcome {
+    /// `None` for a tick that a pause held back, whose `run` is only a placeholder.
+    pub fn real_run(&self) -> Option<RunKey> {
+        Some(self.run).filter(|run| run.0 > 0)
+    }
+
     /// How long after its deadline it landed. Negative if it was early.
     pub fn lateness(&self) -> Option<Millis> {
         Some(self.landed_at? - self.deadline)
@@ -93,12 +101,44 @@ impl SlaOutcome {
 impl Store {
     /// Records the SLAs that landed or became overdue from `since` to `now`.
     pub async fn record_sla_outcomes(&self, term: Term, since: Moment, now: Moment) -> Result<()> {
-        let outcomes: Vec<OutcomeRow> = sql!(UNRECORDED, since, now).all(&self.reader).await?;
+        let outcomes: Vec<OutcomeRow> =
+            sql!(format!("{UNRECORDED} AND NOT {IS_WAIVED}"), since, now).all(&self.reader).await?;
+        self.put_outcomes(term, &outcomes).await
+    }
+
+    /// Records the misses of ticks that a pause holds back. If such a tick gets a run later, that
+    /// run's outcome replaces this one.
+    pub async fn record_paused_misses(&self, term: Term, misses: Vec<SlaOutcome>) -> Result<()> {
+        let rows = misses.into_iter().map(
+            |SlaOutcome { task, workflow, owner, scheduled_at, deadline, .. }| {
+                // FNV-1a, which no release changes. The result also fits a JavaScript number.
+                let bytes = workflow.bytes().chain(scheduled_at.0.to_le_bytes());
+                let hash = bytes.fold(0xCBF2_9CE4_8422_2325_u64, |hash, byte| {
+                    (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01B3)
+                });
+                let run = RunKey(-1 - (hash >> 12) as i64);
+                OutcomeRow { run, task, workflow, owner, scheduled_at, deadline, landed_at: None }
+            },
+        );
+        self.put_outcomes(term, &rows.collect::<Vec<_>>()).await
+    }
+
+    async fn put_outcomes(&self, term: Term, outcomes: &[OutcomeRow]) -> Result<()> {
+        let replaced = "
+            DELETE FROM sla_outcomes
+            WHERE run < 0 AND (EXISTS (
+                SELECT 1 FROM sla_waivers w
+                WHERE w.workflow = sla_outcomes.workflow
+                  AND sla_outcomes.deadline BETWEEN w.since AND w.until) OR EXISTS (
+                SELECT 1 FROM sla_outcomes later
+                WHERE later.workflow = sla_outcomes.workflow AND later.task = sla_outcomes.task
+                  AND later.deadline = sla_outcomes.deadline AND later.run > 0))";
         let conflict = "ON CONFLICT (run, task) DO UPDATE SET landed_at = excluded.landed_at
                         WHERE sla_outcomes.landed_at IS NULL";
         for outcomes in outcomes.chunks(512) {
             let mut transaction = self.begin_with_idle_timeout(term).await?;
             insert(&mut transaction, "sla_outcomes", outcomes, conflict).await?;
+            sql!(replaced).run(&mut *transaction).await?;
             self.commit_fenced(term, transaction).await?;
         }
         Ok(())

@@ -69,6 +69,7 @@ pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Resu
                 "UPDATE runs SET workflow = $2 WHERE workflow = $1 AND origin <> 'test'",
                 "UPDATE backfills SET workflow = $2 WHERE workflow = $1",
                 "UPDATE boosts SET workflow = $2 WHERE workflow = $1",
+                "UPDATE sla_waivers SET workflow = $2 WHERE workflow = $1",
             ] {
                 sql!(text, old, new).run(&mut *connection).await?;
             }

@@ -19,6 +19,10 @@ record! {
         /// The latest tick whose run retention has removed.
         pub pruned_through: Option<Moment>,
         pub paused_by: Option<String>,
+        /// When the pause ends by itself.
+        pub paused_until: Option<Moment>,
+        /// Deadlines during the pause do not count.
+        pub waives_slas: bool,
     }
 }
 
@@ -30,6 +34,10 @@ record! {
         pub created_by: String,
     }
 }
+
+/// SQL for whether the deadline of instance `i` in run `r` is waived.
+pub(crate) const IS_WAIVED: &str = "EXISTS (SELECT 1 FROM sla_waivers w
+    WHERE w.workflow = r.workflow AND w.until >= i.deadline AND w.since <= i.deadline)";
 
 impl Store {
     pub async fn workflow_states(&self) -> Result<Vec<WorkflowState>> {
@@ -48,8 +56,24 @@ pub(crate) async fn put(connection: &mut AnyConnection, state: &WorkflowState) -
     let conflict = "ON CONFLICT (name) DO UPDATE
                     SET cursor = excluded.cursor,
                         cursor_ds = excluded.cursor_ds,
-                        paused_by = excluded.paused_by";
+                        paused_by = excluded.paused_by,
+                        paused_until = excluded.paused_until,
+                        waives_slas = excluded.waives_slas";
     insert(connection, "workflows", std::slice::from_ref(state), conflict).await
+}
+
+/// Ends a workflow's waiver at `now`, and begins another if `until` is given.
+pub(crate) async fn waive_slas(
+    connection: &mut AnyConnection,
+    workflow: &str,
+    now: Moment,
+    until: Option<Moment>,
+) -> Result<u64> {
+    let end = "UPDATE sla_waivers SET until = $2 WHERE workflow = $1 AND until > $2";
+    let ended = sql!(end, workflow, now).run(&mut *connection).await?;
+    let Some(until) = until else { return Ok(ended) };
+    let begin = "INSERT INTO sla_waivers (workflow, since, until) VALUES ($1, $2, $3)";
+    sql!(begin, workflow, now, until).run(connection).await
 }
 
 pub(crate) async fn boost(connection: &mut AnyConnection, boost: &Boost) -> Result<u64> {

@@ -90,7 +90,7 @@ impl Simulator<'_> {
         });
         let failure_probabilities: Vec<FailureProbabilities> =
             failure_probabilities.map(Option::unwrap_or_default).collect();
-        let mend_by = self.mend_by();
+        let (mend_by, guessed) = (self.mend_by(), guessed(input, self.models));
         let row = |run, instance: Option<InstanceId>| {
             let mut row = blank_row(input, run, instance);
             row.end = best(&|summaries| end_of(summaries, run, instance));
@@ -99,6 +99,7 @@ impl Simulator<'_> {
                 Progress::Running { since, .. } => Some(since),
                 _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),
             };
+            row.is_guess = guessed[instance.index()];
             row.is_waiting_for_arrival = tables.arrival(instance).is_some();
             let is_simulated = row.is_waiting_for_arrival || tables.member(instance).is_some();
             row.duration = sampled.length(instance).filter(|_| is_simulated).or_else(|| {
@@ -171,6 +172,17 @@ fn subjects(input: &SimulationInput<'_>) -> Vec<(RunId, Option<InstanceId>)> {
         }
     }
     subjects
+}
+
+/// Flags the instances whose end depends on a task that has never succeeded.
+fn guessed(input: &SimulationInput<'_>, models: &Models) -> Vec<bool> {
+    let mut guessed = vec![false; input.plan().instance_count()];
+    for &instance in input.plan().upstream_first().iter().filter(|&&own| input.is_unfinished(own)) {
+        let mut upstream = input.plan().upstream(instance).iter();
+        guessed[instance.index()] = models.successes(input.task(instance)) == 0
+            || upstream.any(|parent| guessed[parent.index()]);
+    }
+    guessed
 }
 
 /// Flags the instances that have failed, or that wait for something that will never happen.

@@ -1,13 +1,14 @@
 //! The input of a simulation: a dispatcher at one moment, and data about its instances.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::instance_graph::InstanceGraph;
-use landfall_scheduler::plan::{InstanceId, Plan};
+use landfall_scheduler::plan::{InstanceId, Plan, RunId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -160,6 +161,25 @@ impl<'a> SimulationInput<'a> {
         Self::new(as_of, dispatcher, runs.collect(), instances.collect())
     }
 
+    /// Ends the pause of each run for which `resumption` gives a time.
+    pub fn resume_runs(&mut self, resumption: impl Fn(RunId) -> Option<Moment>) {
+        let times: Vec<_> = self.plan().runs().map(resumption).collect();
+        if times.iter().all(Option::is_none) {
+            return;
+        }
+        let mut plan = self.plan().clone();
+        plan.runs().filter(|run| times[run.index()].is_some()).for_each(|run| plan.resume(run));
+        let progress = |instance| match self.dispatcher.progress(instance) {
+            Progress::Waiting { failures, not_before } => {
+                let resumes_at = times[self.plan().run_of(instance).index()];
+                Progress::Waiting { failures, not_before: not_before.max(resumes_at) }
+            }
+            other => other,
+        };
+        self.dispatcher =
+            Dispatcher::restore(Arc::new(plan), self.dispatcher.ranks().clone(), progress);
+    }
+
     pub fn named(&self, instance: InstanceId) -> Named {
         let (run, subject) = (self.plan().run_of(instance), &self.instances[instance.index()]);
         Named {
@@ -189,7 +209,7 @@ impl<'a> SimulationInput<'a> {
     pub fn open_instance(&self, name: &str, tick: Option<Moment>) -> Option<InstanceId> {
         let mut found = self.find(name).into_iter().filter(|&instance| {
             let run = self.plan().run_of(instance);
-            (self.is_unfinished(instance) || self.has_failed(instance))
+            self.is_open(instance)
                 && self.runs[run.index()].workflow != name
                 && tick.is_none_or(|tick| tick == self.plan().tick(run))
         });
@@ -204,7 +224,7 @@ impl<'a> SimulationInput<'a> {
     pub(crate) fn has_open_sla(&self, instance: InstanceId) -> bool {
         self.plan().sla_deadline(instance).is_some()
             && self.is_reported(instance)
-            && (self.is_unfinished(instance) || self.has_failed(instance))
+            && self.is_open(instance)
     }
 
     pub(crate) fn task(&self, instance: InstanceId) -> TaskKey {
@@ -233,6 +253,11 @@ impl<'a> SimulationInput<'a> {
 
     pub fn plan(&self) -> &Plan {
         self.dispatcher.plan()
+    }
+
+    /// Returns whether an instance may still succeed, if need be after a rerun.
+    pub fn is_open(&self, instance: InstanceId) -> bool {
+        self.is_unfinished(instance) || self.has_failed(instance)
     }
 
     /// A blocked instance counts as unfinished, because it runs once its upstream is fixed.

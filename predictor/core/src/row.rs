@@ -29,6 +29,8 @@ pub struct Row {
     pub mend_by: Option<Moment>,
     /// The task ends when something arrives, so restarting it does not help.
     pub is_waiting_for_arrival: bool,
+    /// The task, or an unfinished one upstream, has never succeeded.
+    pub is_guess: bool,
 }
 
 /// A serialized row. The fields are the CSV columns and JSON keys, in order.

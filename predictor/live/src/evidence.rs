@@ -104,6 +104,7 @@ impl Evidence {
                 own.progress = self.progress.latest(run, task, since);
             }
         }
+        input.resume_runs(|run| snapshot.resumption(run));
         input.failure_causes = self.failure_causes(snapshot, &input, models);
         input
     }

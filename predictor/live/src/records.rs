@@ -115,6 +115,7 @@ pub(crate) fn stored_forecast(row: &Row) -> StoredForecast {
         deadline: row.deadline,
         on_time_probability: row.on_time_probability,
         priority: row.priority,
+        is_guess: row.is_guess,
     }
 }
 

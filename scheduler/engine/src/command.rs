@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::civil::Date;
-use landfall_model::time::Millis;
+use landfall_model::time::{Millis, Moment};
 use landfall_store::{BackfillKey, ReleaseFile, ReleaseKey, RunKey, RunParams};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,8 +17,13 @@ use crate::observed::Push;
 pub enum Command {
     /// `Run`.
     Trigger(Trigger),
-    /// `Done`. No new run or attempt starts. Running attempts continue.
-    Pause { workflow: String },
+    /// `Done`. No new run or attempt starts. Running attempts continue. A second pause
+    /// replaces the terms of the first.
+    Pause {
+        workflow: String,
+        #[serde(default)]
+        terms: PauseTerms,
+    },
     /// `Done`. The workflow's `catch_up` setting decides which missed ticks run.
     Resume { workflow: String },
     /// `Affected`. Cancels one instance, or all unfinished instances of a run.
@@ -250,4 +255,12 @@ impl Backfill {
             dry_run: false,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PauseTerms {
+    /// When the workflow resumes by itself.
+    pub until: Option<Moment>,
+    /// Deadlines during the pause count neither as met nor as missed.
+    pub waives_slas: bool,
 }

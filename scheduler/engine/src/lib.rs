@@ -30,8 +30,8 @@ mod worker_status;
 
 pub use clock::now;
 pub use command::{
-    Actor, Backfill, Clear, Command, Existing, Mark, Owners, Publication, ReleaseChoice, Runs,
-    TestRunSpec, Trigger,
+    Actor, Backfill, Clear, Command, Existing, Mark, Owners, PauseTerms, Publication,
+    ReleaseChoice, Runs, TestRunSpec, Trigger,
 };
 pub use engine::Engine;
 pub use error::{EngineError, Refusal};
@@ -45,7 +45,7 @@ pub use releases::{LoadedRelease, ReleaseFolders, SecretFiles};
 pub use reply::{Affected, Effect, Published, Reply};
 pub use service::Service;
 pub use settings::{Mode, Settings, Slots, WorkerSettings};
-pub use snapshot::{RecordedRun, Snapshot};
+pub use snapshot::{RecordedRun, Snapshot, WorkflowPause};
 pub use suggested_commands::{backfill_skipped_command, clear_command, missing_runs_command};
 pub use supervisor::{LoopHealth, LoopState, Supervisor};
 pub use upcoming_ticks::UpcomingTicks;

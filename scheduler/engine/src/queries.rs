@@ -48,6 +48,8 @@ pub struct WorkflowStatus {
     pub schedule: String,
     pub tasks: usize,
     pub paused_by: Option<String>,
+    pub paused_until: Option<Moment>,
+    pub waives_slas: bool,
     pub next_tick: Option<Moment>,
     pub latest_run: Option<Run>,
     /// If the workflow's file is invalid, the release whose version is used instead.
@@ -240,6 +242,8 @@ impl Engine {
                 schedule: workflow.timetable.describe(),
                 tasks: workflow.tasks.len(),
                 paused_by: state.and_then(|state| state.paused_by.clone()),
+                paused_until: state.and_then(|state| state.paused_until),
+                waives_slas: state.is_some_and(|state| state.waives_slas),
                 next_tick: { ticks }.find(|tick| !is_repeat(tick.ds)).map(|tick| tick.at),
                 latest_run: self.store().latest_run(name).await?,
                 source: workflow.observed.as_ref().map(|observed| observed.source.clone()),

@@ -38,6 +38,18 @@ pub struct Snapshot {
     /// For each truncated workflow, the first tick within the horizon that did not fit. The graph
     /// has later ticks only if another run needs them.
     pub stops_short: BTreeMap<String, Moment>,
+    /// By workflow.
+    pub pauses: BTreeMap<String, WorkflowPause>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkflowPause {
+    pub until: Option<Moment>,
+    pub waives_slas: bool,
+    /// The first tick that the pause holds back.
+    pub first_tick: Option<Moment>,
+    /// When the pause ends by itself, `catch_up` will skip the ticks up to this time.
+    pub skips_through: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +62,18 @@ pub struct RecordedRun {
 impl Snapshot {
     pub fn key_of(&self, run: RunId) -> Option<RunKey> {
         self.runs[run.index()].map(|run| run.key)
+    }
+
+    /// The pause that holds a run back.
+    pub fn pause_of(&self, run: RunId) -> Option<WorkflowPause> {
+        let planned = Some(self.graph.run(run)).filter(|planned| planned.settings.paused)?;
+        self.pauses.get(&planned.workflow.name).copied()
+    }
+
+    /// When a paused run will go on without anyone's help.
+    pub fn resumption(&self, run: RunId) -> Option<Moment> {
+        let (pause, tick) = (self.pause_of(run)?, self.graph.run(run).tick.at);
+        pause.until.filter(|_| self.key_of(run).is_some() || Some(tick) > pause.skips_through)
     }
 
     pub fn run_with(&self, key: RunKey) -> Option<RunId> {

@@ -163,7 +163,7 @@ fn result((title, outcomes): (String, Vec<&SlaOutcome>)) -> Row {
         None => (Tone::Bad, Term::Missed),
     };
     let mut row = Row::new(title, tone).with(Term::Result, word.into());
-    row.link = Some(format!("/runs/{}", only.run));
+    row.link = only.real_run().map(|run| format!("/runs/{run}"));
     let row = match only.landed_at {
         Some(at) if only.is_met() => row.with(Term::Landed, Cell::Time(at)),
         Some(at) => row

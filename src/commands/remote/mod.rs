@@ -53,7 +53,7 @@ pub enum Command {
     /// Start a run now
     Trigger(runs::Trigger),
     /// Stop a workflow from starting new runs and tasks
-    Pause(workflows::Switch),
+    Pause(workflows::Pause),
     /// Resume a paused workflow
     Resume(workflows::Switch),
     /// Cancel a run, or one task of it
@@ -104,8 +104,8 @@ impl Command {
             Self::Slas(arguments) => outcomes::run(arguments),
             Self::Incidents(arguments) => incidents::run(arguments),
             Self::Trigger(arguments) => runs::trigger(arguments),
-            Self::Pause(arguments) => workflows::switch(arguments, "pause"),
-            Self::Resume(arguments) => workflows::switch(arguments, "resume"),
+            Self::Pause(arguments) => workflows::pause(arguments),
+            Self::Resume(arguments) => workflows::resume(arguments),
             Self::Kill(arguments) => instances::kill(arguments),
             Self::Mark(arguments) => instances::mark(arguments),
             Self::Clear(arguments) => clear::run(arguments),

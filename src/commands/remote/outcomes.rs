@@ -48,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         [
             if outcome.met { "met" } else { "missed" }.to_owned(),
             format!("{}/{}", outcome.workflow, outcome.task),
-            outcome.run.to_string(),
+            optional(&outcome.run.map(|run| run.to_string())),
             optional(&outcome.owner),
             time(&outcome.deadline),
             optional_time(&outcome.landed_at),

@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 use clap::Args;
-use landfall_app::use_cases::workflows::{self as wire, NewBoost, Task, Workflow};
+use landfall_app::use_cases::workflows::{self as wire, NewBoost, NewPause, Task, Workflow};
 use reqwest::Method;
 
 use super::target::{self, Name};
@@ -25,6 +25,18 @@ pub struct Switch {
     workflow: String,
     #[command(flatten)]
     remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Pause {
+    #[command(flatten)]
+    target: Switch,
+    /// Resume the workflow after this long
+    #[arg(long = "for", value_name = "DURATION")]
+    duration: Option<String>,
+    /// Count the deadlines during the pause neither as met nor as missed
+    #[arg(long)]
+    waive_slas: bool,
 }
 
 #[derive(Args)]
@@ -73,13 +85,22 @@ pub fn list(List { workflow, remote }: List) -> Result<(), Failure> {
     })
 }
 
-/// `verb` is `pause` or `resume`.
-pub fn switch(Switch { workflow, remote }: Switch, verb: &str) -> Result<(), Failure> {
-    let workflow: Workflow = remote.connect()?.post_empty(&["workflows", &workflow, verb])?;
-    remote.format.show(&workflow, || match (workflow.paused, &workflow.next_tick) {
-        (true, _) => format!("Paused {}. Attempts that are running go on.", workflow.name),
-        (false, Some(tick)) => format!("Resumed {}. It ticks at {}.", workflow.name, time(tick)),
-        (false, None) => format!("Resumed {}.", workflow.name),
+pub fn pause(Pause { target, duration, waive_slas }: Pause) -> Result<(), Failure> {
+    let (Switch { workflow, remote }, body) = (target, NewPause { duration, waive_slas });
+    let workflow: Workflow = remote.connect()?.post(&["workflows", &workflow, "pause"], &body)?;
+    remote.format.show(&workflow, || {
+        let until = workflow.paused_until.as_ref().map(|until| format!(" until {}", time(until)));
+        let waiver = if workflow.waives_slas { " Its SLAs are waived." } else { "" };
+        let (name, until) = (&workflow.name, until.unwrap_or_default());
+        format!("Paused {name}{until}. Attempts that are running go on.{waiver}")
+    })
+}
+
+pub fn resume(Switch { workflow, remote }: Switch) -> Result<(), Failure> {
+    let workflow: Workflow = remote.connect()?.post_empty(&["workflows", &workflow, "resume"])?;
+    remote.format.show(&workflow, || match &workflow.next_tick {
+        Some(tick) => format!("Resumed {}. It ticks at {}.", workflow.name, time(tick)),
+        None => format!("Resumed {}.", workflow.name),
     })
 }
 

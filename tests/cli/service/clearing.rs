@@ -170,7 +170,7 @@ tasks:
   close: {shell: 'true', needs: [open]}
   compare: {shell: 'true', needs: [{task: add, offset: -1}]}";
     let node = TestNode::begin(Database::Sqlite, 4, "", &[total]).await;
-    node.submit(Command::Pause { workflow: "total".into() }).await;
+    node.submit(Command::Pause { workflow: "total".into(), terms: Default::default() }).await;
     node.submit(Command::Backfill(Backfill::of("total", days_ago(6), days_ago(4)))).await;
     let runs = node.runs("total").await;
     for task in ["add", "open"] {

@@ -112,7 +112,7 @@ async fn a_pause_lets_attempts_end_starts_none_and_outlasts_a_restart() {
     let two = "name: two\ntasks: {one: {shell: '$GATE'}, two: {shell: 'true', needs: [one]}}";
     let mut node = TestNode::begin(Database::Sqlite, 2, "", &[two]).await;
     let run = node.trigger("two").await;
-    node.submit(Command::Pause { workflow: "two".into() }).await;
+    node.submit(Command::Pause { workflow: "two".into(), terms: Default::default() }).await;
     node.project.open_gate();
     node.reaches(run, "one", InstanceState::Success).await;
     node.stop().await;
@@ -222,7 +222,7 @@ async fn only_an_owner_acts_on_a_workflow() {
     let (run, workflow, task) = (node.trigger("owned").await, || "owned".into(), || "hold".into());
     let commands = [
         Command::Trigger(Trigger { workflow: workflow(), ..Trigger::default() }),
-        Command::Pause { workflow: workflow() },
+        Command::Pause { workflow: workflow(), terms: Default::default() },
         Command::Resume { workflow: workflow() },
         Command::Boost { workflow: workflow(), task: task(), length: Millis::hours(1) },
         Command::Backfill(Backfill::of(workflow(), days_ago(2), days_ago(2))),
@@ -235,6 +235,6 @@ async fn only_an_owner_acts_on_a_workflow() {
         assert!(matches!(refusal, Refusal::Forbidden(_)), "{command:?}: {refusal:?}");
         node.engine().submit(member_of("trade"), command).await.unwrap();
     }
-    let unowned = Command::Pause { workflow: "holder".into() };
+    let unowned = Command::Pause { workflow: "holder".into(), terms: Default::default() };
     assert!(matches!(node.refusal(member_of("trade"), unowned).await, Refusal::Forbidden(_)));
 }

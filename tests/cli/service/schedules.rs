@@ -74,7 +74,7 @@ async fn a_workflow_with_catch_up_off_runs_nothing_when_it_is_resumed() {
     let (all, none) = (hourly("all", "all"), hourly("none", "none"));
     let mut node = TestNode::begin(Database::Sqlite, 2, "", &[&all, &none]).await;
     for workflow in ["all", "none"] {
-        node.submit(Command::Pause { workflow: workflow.into() }).await;
+        node.submit(Command::Pause { workflow: workflow.into(), terms: Default::default() }).await;
     }
     outage(&mut node, Millis::hours(3)).await;
     assert_eq!(node.project.ran(), [""; 0]);

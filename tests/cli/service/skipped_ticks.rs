@@ -23,7 +23,7 @@ fn passed_over(workflow: &str) -> Command {
 
 async fn passed_over_ticks_are_listed_and_one_command_runs_exactly_those(database: Database) {
     let mut node = TestNode::begin(database, 1, "", &[&hourly("sync", "latest")]).await;
-    node.submit(Command::Pause { workflow: "sync".into() }).await;
+    node.submit(Command::Pause { workflow: "sync".into(), terms: Default::default() }).await;
     outage(&mut node, Millis::hours(3)).await;
     node.submit(Command::Resume { workflow: "sync".into() }).await;
     settle(&node).await;
@@ -32,7 +32,7 @@ async fn passed_over_ticks_are_listed_and_one_command_runs_exactly_those(databas
     let refusal = node.refusal(admin(), Command::Clear(Clear::of(Runs::One(first)))).await;
     assert!(refusal.to_string().ends_with("`landfall backfill sync --passed-over` runs it"));
 
-    node.submit(Command::Pause { workflow: "sync".into() }).await;
+    node.submit(Command::Pause { workflow: "sync".into(), terms: Default::default() }).await;
     let Reply::Backfill { id: Some(id), .. } = node.submit(passed_over("sync")).await else {
         panic!()
     };

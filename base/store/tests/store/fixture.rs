@@ -74,6 +74,8 @@ pub fn workflow(name: &str) -> WorkflowState {
         cursor_ds: None,
         pruned_through: None,
         paused_by: None,
+        paused_until: None,
+        waives_slas: false,
     }
 }
 

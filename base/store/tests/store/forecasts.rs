@@ -38,6 +38,7 @@ fn row(as_of: i64, scheduled_at: i64) -> StoredForecast {
         deadline: None,
         on_time_probability: Some(0.25),
         priority: Some(3),
+        is_guess: false,
     }
 }
 

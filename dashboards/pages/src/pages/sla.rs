@@ -1,6 +1,9 @@
 //! One SLA: its status, what it waits for, how its forecast changed, and its history.
 
-use landfall_app::records::{OutcomeFilter, RunKey, SlaOutcome, StoredForecast};
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use landfall_app::records::{Landing, OutcomeFilter, RunKey, SlaOutcome, StoredForecast};
 use landfall_app::use_cases::forecast::{latest_forecast, sla_statuses};
 use landfall_app::use_cases::history::{forecasts_of, landings_of, sla_outcomes};
 use landfall_app::use_cases::incidents::get_incident;
@@ -111,8 +114,9 @@ impl<'a> SlaInstance<'a> {
             landed_at,
             incident,
         };
-        if let Some(SlaOutcome { owner, run, scheduled_at, deadline, .. }) = outcome {
-            return Ok(build(owner, Some(run), scheduled_at, deadline));
+        let run = outcome.as_ref().and_then(SlaOutcome::real_run);
+        if let Some(SlaOutcome { owner, scheduled_at, deadline, .. }) = outcome {
+            return Ok(build(owner, run, scheduled_at, deadline));
         }
         if let Some(SlaStatus { owner, run, scheduled_at, deadline, .. }) = status {
             return Ok(build(owner.clone(), *run, *scheduled_at, *deadline));
@@ -245,34 +249,60 @@ async fn landing_history(request: &PageRequest, sla: &SlaInstance<'_>) -> Result
     landings.reverse();
     landings.dedup_by_key(|landing| (landing.scheduled_at, landing.run));
     let section = Section::new("record", "Its record").half();
-    if landings.is_empty() {
+    let allowed = sla.deadline - sla.tick;
+    landings.iter_mut().for_each(|landing| {
+        landing.deadline = landing.deadline.or(Some(landing.scheduled_at + allowed))
+    });
+    let record = record(request, sla, &landings).await?;
+    if record.is_empty() {
         let advice = prose(
             "It has not landed yet. To bring in another scheduler's past, use `landfall \
          import`.",
         );
         return Ok(section.with(Block::Empty(advice)));
     }
-    let allowed = sla.deadline - sla.tick;
-    landings.iter_mut().for_each(|landing| {
-        landing.deadline = landing.deadline.or(Some(landing.scheduled_at + allowed))
-    });
-    let on_time = landings.iter().filter(|landing| !history_charts::is_late(landing)).count();
-    let rows = landings.iter().rev().take(5).map(|landing| {
-        let deadline = landing.deadline.unwrap_or(landing.ended_at);
-        let name = request.clock.within(landing.scheduled_at, allowed);
-        let link = links::sla(sla.workflow, sla.task, Some(landing.scheduled_at));
-        let name = match landing.run {
-            Some(_) => Link::new(format!("{} {}", name.text, name.zone), link.href).into(),
-            None => name.into(),
+    let on_time = record.iter().filter(|outcome| outcome.is_met()).count();
+    let rows = record.iter().take(5).map(|outcome| {
+        let name = request.clock.within(outcome.scheduled_at, allowed);
+        let link = links::sla(sla.workflow, sla.task, Some(outcome.scheduled_at));
+        let name = match outcome.workflow.is_empty() {
+            false => Link::new(format!("{} {}", name.text, name.zone), link.href).into(),
+            true => name.into(),
         };
         [
             name,
-            text::outcome(Some(landing.ended_at), deadline).into(),
-            margin(landing.ended_at, deadline).into(),
+            text::outcome(outcome.landed_at, outcome.deadline).into(),
+            outcome.landed_at.map(|at| margin(at, outcome.deadline)).into(),
         ]
     });
+    let chart = (!landings.is_empty())
+        .then(|| history_charts::landings(&request.clock, &landings, allowed.0 as f64));
     Ok(section
-        .note(format!("On time in {on_time} of its last {}", count(landings.len(), "landing")))
-        .with(history_charts::landings(&request.clock, &landings, allowed.0 as f64))
+        .note(format!("On time in {on_time} of its last {}", count(record.len(), "run")))
+        .with(chart)
         .with(Block::table(["Run of", "Outcome", "Margin"], rows)))
+}
+
+/// The latest outcomes, newest first, including those that never landed. Imported landings count
+/// too; they name no workflow.
+async fn record(
+    request: &PageRequest,
+    sla: &SlaInstance<'_>,
+    landings: &[Landing],
+) -> Result<Vec<SlaOutcome>> {
+    let (workflow, task) = (Some(sla.workflow.to_owned()), Some(sla.task.to_owned()));
+    let filter = OutcomeFilter { workflow, task, ..OutcomeFilter::default() };
+    let mut record = sla_outcomes(request, &filter, MAX_LANDINGS).await?;
+    let stored: HashSet<Moment> = record.iter().map(|outcome| outcome.scheduled_at).collect();
+    let imported =
+        landings.iter().filter(|own| own.run.is_none() && !stored.contains(&own.scheduled_at));
+    record.extend(imported.map(|landing| SlaOutcome {
+        scheduled_at: landing.scheduled_at,
+        deadline: landing.deadline.unwrap_or(landing.ended_at),
+        landed_at: Some(landing.ended_at),
+        ..SlaOutcome::default()
+    }));
+    record.sort_by_key(|outcome| Reverse(outcome.scheduled_at));
+    record.truncate(MAX_LANDINGS as usize);
+    Ok(record)
 }

@@ -80,6 +80,7 @@ fn verdict(request: &PageRequest, bad: &[&SlaStatus], fine: &[&SlaStatus]) -> Bl
     let kinds = [
         (stuck, "will not land unless someone acts"),
         (overdue, "overdue"),
+        (number(Verdict::Paused), "paused"),
         (late, "likely to be late"),
         (number(Verdict::AtRisk) - late, "at risk"),
     ];

@@ -34,6 +34,9 @@ pub fn pause(workflow: &str, is_paused: bool) -> Action {
     };
     let word = if is_paused { "resume" } else { "pause" };
     let form = Form::post(path!("/api/v1/workflows/{}/{}", workflow, word), verb);
+    let duration = Field::text("duration", "Resume after").hint("Such as 2h. By default, never");
+    let waiver = Field::checkbox("waive_slas", "Waive its SLAs meanwhile");
+    let form = if is_paused { form } else { form.with(duration).with(waiver) };
     form.explain(effect).in_dialog(verb, format!("{verb} {workflow}"))
 }
 

@@ -1,7 +1,10 @@
 //! Explanations, estimates and what-ifs. Each needs a simulation, so it loads as a fragment.
 
+use std::collections::HashSet;
+
 use landfall_app::use_cases::diffs::DiffQuery;
 use landfall_app::use_cases::drafts::simulate_draft;
+use landfall_app::use_cases::forecast::latest_forecast;
 use landfall_app::use_cases::questions::{
     self, EstimateQuery, ExplainQuery, WhatIf, Zoned, get_estimate, get_release_effect, what_if,
 };
@@ -65,6 +68,8 @@ pub async fn explain(request: PageRequest) -> Result<Vec<Section>> {
     let span = explanation.deadline.map_or(Millis::ZERO, |due| {
         Moment::from(due) - Moment::from(explanation.task.scheduled_at)
     });
+    // With nothing found, the page's own advice stands alone, so that it gives one answer.
+    let remedies = remedies.filter(|remedies| !remedies.is_empty());
     let remedies = remedies.map(|remedies| remedies_section(&request, &remedies, span));
     let rest = [time_split, differences].map(|section| section(&request, &explanation, span));
     Ok(remedies.into_iter().chain(rest).collect())
@@ -89,9 +94,7 @@ fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) ->
             others,
         ]
     });
-    let otherwise =
-        "None of the remedies that were tried would help. Warn the people who need this data.";
-    let table = Block::table_or(["Remedy", "On time", "Lands", "Other SLAs"], rows, otherwise);
+    let table = Block::table(["Remedy", "On time", "Lands", "Other SLAs"], rows);
     Section::new("remedies", "What would help").note("Each was simulated").with(table)
 }
 
@@ -232,7 +235,14 @@ pub async fn preview_what_if(request: PageRequest) -> Result<Vec<Section>> {
     let name = || name().map(str::to_owned);
     let amount = request.form.get("amount").and_then(Value::as_f64).filter(|&amount| amount >= 0.0);
     let amount = || amount.ok_or(AppError::invalid("give N, from 0 up"));
-    let target = || name().map(|name| Target { name, scheduled_at: None });
+    let tick = tick(&request)?;
+    let target = || {
+        let name = name()?;
+        Ok::<_, AppError>(Target {
+            scheduled_at: tick.and_then(|tick| subject_tick(&request, tick, &name)),
+            name,
+        })
+    };
     let body = |change: Change| WhatIf { changes: vec![change], ..WhatIf::default() };
     let body = match text("change").unwrap_or_default() {
         "slower" => body(Change::Slower { target: target()?, factor: amount()? }),
@@ -249,13 +259,31 @@ pub async fn preview_what_if(request: PageRequest) -> Result<Vec<Section>> {
         other => return Err(AppError::invalid(format!("`{other}` cannot be supposed"))),
     };
     let comparison = checked!(request, "what-if", what_if(body)).await?.answer;
-    let tick = tick(&request)?;
     let is_own = |shift: &Shift| {
         (&*shift.task.workflow, &*shift.task.task)
             == (request.segment("workflow"), request.segment("task"))
             && tick == Some(shift.task.scheduled_at.into())
     };
     Ok(comparison_sections(&request, &comparison, is_own))
+}
+
+/// The run of a what-if's subject that belongs to the page's SLA: the nearest in time, among
+/// those that it waits for if there are any.
+fn subject_tick(request: &PageRequest, tick: Moment, subject: &str) -> Option<jiff::Timestamp> {
+    let live = latest_forecast(request)?;
+    let (input, plan) = (&live.input, live.input.plan());
+    let sla = format!("{}/{}", request.segment("workflow"), request.segment("task"));
+    let (mut unvisited, mut upstream) =
+        (vec![input.open_instance(&sla, Some(tick))?], HashSet::new());
+    while let Some(instance) = unvisited.pop() {
+        if upstream.insert(instance) {
+            unvisited.extend(plan.upstream(instance));
+        }
+    }
+    let open = input.find(subject).into_iter().filter(|&own| input.is_open(own));
+    let ticks = open.map(|own| (upstream.contains(&own), plan.tick(plan.run_of(own))));
+    let nearest = ticks.min_by_key(|&(is_upstream, own)| (!is_upstream, (own - tick).0.abs()))?;
+    Some(nearest.1.timestamp())
 }
 
 pub async fn effect_of_draft(request: PageRequest) -> Result<Vec<Section>> {

@@ -14,6 +14,7 @@ const BEFORE_DEADLINE: f64 = 0.66;
 pub fn state(status: &SlaStatus) -> Badge {
     match status.verdict {
         Verdict::Stuck => Tone::Bad.badge("Stuck"),
+        Verdict::Paused => Tone::Warning.badge("Paused"),
         Verdict::Overdue => Tone::Bad.badge("Overdue"),
         Verdict::AtRisk if status.on_time_probability < Some(0.5) => Tone::Bad.badge("Likely late"),
         Verdict::AtRisk => Tone::Warning.badge("At risk"),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::limit::Limit;
-use crate::simulation::{SampleResult, map_samples};
+use crate::simulation::{SampleResult, Setup, map_samples};
 use crate::simulator::Simulator;
 
 /// A breakdown of the time from now until an instance ends. The parts are means and sum to it.
@@ -44,8 +44,10 @@ pub struct SlotWait {
 pub struct CriticalPaths {
     as_of: Moment,
     samples: usize,
-    /// One path per sample in which the instance succeeds, sorted by its end. Each starts with the
-    /// instance and goes upstream.
+    /// The instance's end in each sample in which it succeeds, sorted.
+    ends: Vec<Moment>,
+    /// One path for each of those or, if they are rare, for each sample in which no last attempt
+    /// fails by chance. They are sorted by their ends, and each goes upstream from the instance.
     paths: Vec<Vec<Segment>>,
 }
 
@@ -74,25 +76,32 @@ pub struct MeanSegment {
 
 impl CriticalPaths {
     pub fn of(simulator: &Simulator<'_>, instance: InstanceId) -> Self {
-        let traced = map_samples(&simulator.setup(), simulator.samples, |sample| {
-            trace(simulator, sample, instance)
-        });
-        let mut paths: Vec<Vec<Segment>> =
-            traced.into_iter().filter(|path| !path.is_empty()).collect();
-        paths.sort_by_key(|segments| segments[0].end);
-        Self { as_of: simulator.input.as_of, samples: simulator.samples, paths }
+        let traced = |last_attempts_succeed| {
+            let setup = Setup { last_attempts_succeed, ..simulator.setup() };
+            let mut paths =
+                map_samples(&setup, simulator.samples, |sample| trace(simulator, sample, instance));
+            paths.retain(|path| !path.is_empty());
+            paths.sort_by_key(|segments| segments[0].end);
+            paths
+        };
+        let mut paths = traced(false);
+        let ends = paths.iter().map(|segments| segments[0].end).collect();
+        // As in a forecast's rows, so that both give the same landing time.
+        if paths.len() * 4 < simulator.samples {
+            paths = Some(traced(true)).filter(|more| more.len() > paths.len()).unwrap_or(paths);
+        }
+        Self { as_of: simulator.input.as_of, samples: simulator.samples, ends, paths }
     }
 
     /// Returns the share of all samples in which the instance succeeds by `deadline`.
     pub fn share_by(&self, deadline: Moment) -> f64 {
-        self.paths.partition_point(|segments| segments[0].end <= deadline) as f64
-            / self.samples as f64
+        self.ends.partition_point(|&end| end <= deadline) as f64 / self.samples as f64
     }
 
     /// Returns the time by which the instance has succeeded in this share of all samples.
     pub fn end_quantile(&self, share: f64) -> Option<Moment> {
         let needed = (share * self.samples as f64).ceil() as usize;
-        Some(self.paths.get(needed.saturating_sub(1))?[0].end)
+        self.ends.get(needed.saturating_sub(1)).copied()
     }
 
     pub fn quantiles(&self) -> Option<[Moment; 3]> {

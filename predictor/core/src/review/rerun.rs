@@ -13,7 +13,7 @@ use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::plan::{
     InstanceId, InstanceSpec, Plan, PlanBuilder, RunSettings, SlaDeadline,
 };
-use landfall_scheduler::priority::Ranks;
+use landfall_scheduler::priority::{ForecastOrder, Ranks};
 
 use super::recording::{Attempt, Ending, Recording};
 use crate::limit::Limit;
@@ -342,5 +342,5 @@ fn by_latest_start(plan: &Plan, participants: &[Participant], graph: &Ranks) -> 
         let end: Option<Moment> = inherited.chain(own).min();
         latest[id.index()] = end.map(|end| end - participants[id.index()].usual_work);
     }
-    graph.by_latest_start(plan, |id| latest[id.index()])
+    ForecastOrder { latest_starts: latest, ..ForecastOrder::default() }.ranks(plan, graph)
 }

@@ -306,7 +306,7 @@ fn describe(
     {
         expected.duration = expected.duration.at_most(timeout.as_seconds() as f32 / 2.0);
     }
-    let is_open = input.is_unfinished(instance) || input.has_failed(instance);
+    let is_open = input.is_open(instance);
     let arrival = is_open.then(|| models.arrival(own.task)).flatten();
     let length = match (arrival, models.contention().member(own.task)) {
         (Some(arrival), _) => {

@@ -241,7 +241,7 @@ impl Draft<'_> {
         let mut instances = self.input.find(&target.name);
         instances.retain(|&instance| {
             let tick = self.plan.tick(self.plan.run_of(instance));
-            (self.input.is_unfinished(instance) || self.input.has_failed(instance))
+            self.input.is_open(instance)
                 && target.scheduled_at.is_none_or(|wanted| Moment::from(wanted) == tick)
         });
         if instances.is_empty() {

@@ -95,9 +95,7 @@ impl Outcome {
             (input.named(instance), prospect)
         });
         let runs = plan.runs().filter(|run| input.runs[run.index()].reported).filter_map(|run| {
-            let open = plan
-                .instances_of(run)
-                .find(|&instance| input.is_unfinished(instance) || input.has_failed(instance))?;
+            let open = plan.instances_of(run).find(|&instance| input.is_open(instance))?;
             let end = sampled.run_end(run).quantiles.map(|ends| ends.map(round_to_second));
             let prospect =
                 Prospect { end, deadline: None, importance: None, on_time_probability: None };

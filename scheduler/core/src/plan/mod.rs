@@ -220,6 +220,11 @@ impl Plan {
         self.pools.iter_mut().filter(move |pool| pool.name == name).map(|pool| &mut pool.slots)
     }
 
+    /// Ends a run's pause, in a copy of the plan that no dispatcher uses yet.
+    pub fn resume(&mut self, run: RunId) {
+        self.runs[run.index()].settings.paused = false;
+    }
+
     /// Like [`Self::pool_slots_mut`], for a queue.
     pub fn queue_slots_mut(&mut self, name: &str) -> Option<&mut u32> {
         self.queues.iter_mut().find(|queue| queue.name == name).map(|queue| &mut queue.slots)

@@ -153,6 +153,7 @@ impl ActivePlan {
             slots: self.capacity.slots.clone(),
             unplaced: self.unplaced.clone(),
             stops_short,
+            pauses: scheduler.pauses(),
         })
     }
 

@@ -141,6 +141,7 @@ impl LeaderState {
 
     async fn replan(&mut self, context: &CycleContext<'_>) -> Result<()> {
         if self.scheduler.engine.settings().mode == Mode::Service {
+            self.scheduler.end_expired_pauses(context.now);
             self.scheduler.catch_up_all(context.leading_since, context.now);
         }
         self.scheduler.remove_finished_rerun_edges();

@@ -11,6 +11,7 @@ mod faults;
 mod features;
 mod leader_state;
 mod losses;
+mod pauses;
 mod peaks;
 mod placement;
 mod plan_horizon;

@@ -30,22 +30,29 @@ impl PlanHorizon {
         let (mut ticking, mut held, mut expires) = (Vec::new(), HashSet::new(), now + lifetime);
         let current = scheduler.current.iter().filter(|_| settings.mode == Mode::Service);
         let versions = current.flat_map(|current| current.versions.values());
+        let (mut paused, horizon) = (Vec::new(), now + settings.horizon + lifetime);
         let allowances = scheduler.open_run_allowances();
         for workflow in versions.map(|version| &version.workflow) {
             let name = &workflow.name;
             if scheduler.is_paused(name) {
                 held.insert(name.clone());
+                paused.extend(scheduler.paused_ticks(name, now, [now + lifetime, horizon]));
+                if let Some(until) = scheduler.workflows[name].paused_until {
+                    expires = expires.min(until);
+                    ticking
+                        .push((workflow, scheduler.outstanding(workflow, until.max(now), horizon)));
+                }
             } else if allowances[name] == 0 || scheduler.is_behind(workflow, now) {
                 held.insert(name.clone());
                 expires = expires.min(now + PLAN_TTL_WHEN_BEHIND);
             } else {
-                let ticks = scheduler.outstanding(workflow, now, now + settings.horizon + lifetime);
+                let ticks = scheduler.outstanding(workflow, now, horizon);
                 ticking.push((workflow, ticks));
             }
         }
         let UpcomingTicks { runs, left_out, half_used_at } = UpcomingTicks::fit(ticking);
         Self {
-            upcoming: runs,
+            upcoming: runs.into_iter().chain(paused).collect(),
             left_out,
             held,
             expires: expires.min(half_used_at.unwrap_or(expires)),

@@ -66,9 +66,9 @@ pub(crate) fn skip_through(
 
 impl SchedulerState {
     /// Applies `catch_up` to the ticks that a workflow missed while it was paused.
-    pub fn skip_paused_ticks(&mut self, workflow: &str, now: Moment) {
+    pub fn skip_paused_ticks(&mut self, workflow: &str, ended_at: Moment, now: Moment) {
         let (Some(current), Ok(source)) = (&self.current, self.latest(workflow)) else { return };
-        if let Some(through) = skip_through(&current.project, &source.version.workflow, now) {
+        if let Some(through) = skip_through(&current.project, &source.version.workflow, ended_at) {
             self.skip_ticks(&source, through, 1, now);
         }
     }

@@ -39,8 +39,10 @@ impl SchedulerState {
         let reply = match command {
             Command::Push { source, push } => self.observe(actor, &source, push, now).await,
             Command::Trigger(trigger) => self.trigger(actor, trigger, now).await,
-            Command::Pause { workflow } => Ok(self.pause(actor, &workflow, true, now)?),
-            Command::Resume { workflow } => Ok(self.pause(actor, &workflow, false, now)?),
+            Command::Pause { workflow, terms } => {
+                Ok(self.pause(actor, &workflow, Some(terms), now)?)
+            }
+            Command::Resume { workflow } => Ok(self.pause(actor, &workflow, None, now)?),
             Command::Kill { run, task } => self.kill(actor, run, task.as_deref(), now).await,
             Command::Mark { run, task, state } => self.mark(actor, run, &task, state, now).await,
             Command::Clear(clear) => self.clear(actor, &clear, now).await,
@@ -89,7 +91,7 @@ impl SchedulerState {
     async fn reject_if_observed(&self, command: &Command) -> Result<()> {
         let (workflow, source) = match command {
             Command::Trigger(Trigger { workflow, .. })
-            | Command::Pause { workflow }
+            | Command::Pause { workflow, .. }
             | Command::Resume { workflow }
             | Command::Boost { workflow, .. }
             | Command::Backfill(Backfill { workflow, .. })
@@ -143,20 +145,16 @@ impl SchedulerState {
         &mut self,
         actor: &Actor,
         name: &str,
-        pause: bool,
+        terms: Option<crate::PauseTerms>,
         now: Moment,
     ) -> Result<Reply, Refusal> {
         // A removed workflow may still have open runs to pause or resume.
         self.must_own(actor, name)?;
-        let state = self.workflows.get_mut(name).ok_or_else(|| Refusal::no_workflow(name))?;
-        if state.paused_by.is_some() != pause {
-            state.paused_by = pause.then(|| actor.name.clone());
-            self.batch.changes.push(Change::PutWorkflow(state.clone()));
-            if !pause {
-                self.skip_paused_ticks(name, now);
-            }
-            self.invalidate(Staleness::Plan);
+        self.workflows.get(name).ok_or_else(|| Refusal::no_workflow(name))?;
+        if terms.and_then(|terms| terms.until).is_some_and(|until| until <= now) {
+            return Err(Refusal::Invalid("a pause cannot end in the past".to_owned()));
         }
+        self.set_pause(name, terms.map(|terms| (actor.name.as_str(), terms)), now);
         Ok(Reply::Done)
     }
 

@@ -248,6 +248,8 @@ impl SchedulerState {
                     cursor_ds: None,
                     pruned_through: None,
                     paused_by: None,
+                    paused_until: None,
+                    waives_slas: false,
                 }));
             } else if self
                 .latest(name)

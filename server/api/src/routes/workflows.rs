@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 use landfall_app::use_cases::backfills::{self, Backfill, BackfillStart, NewBackfill};
 use landfall_app::use_cases::clear::Outcome;
 use landfall_app::use_cases::dates::{self, TaskForDate};
-use landfall_app::use_cases::workflows::{self, Boost, NewBoost, Task, Workflow};
+use landfall_app::use_cases::workflows::{self, Boost, NewBoost, NewPause, Task, Workflow};
 use landfall_app::{Page, Paging};
 
 use crate::incoming::Incoming;
@@ -34,9 +34,10 @@ routes! {
 
         /// Pause a workflow
         ///
-        /// No new run or attempt starts. Running attempts continue.
+        /// No new run or attempt starts. Running attempts continue. A second pause replaces the
+        /// end and the waiver of the first.
         post "/api/v1/workflows/{name}/pause" => workflows::pause_workflow, path("name" = String),
-            check(no_body) -> OK "The workflow": Workflow;
+            body(NewPause) -> OK "The workflow": Workflow;
 
         /// Resume a workflow
         ///

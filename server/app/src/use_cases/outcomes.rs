@@ -12,7 +12,8 @@ use crate::{Call, Page, Paging, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SlaOutcome {
-    pub run: i64,
+    /// Null for a tick that a pause has held back.
+    pub run: Option<i64>,
     pub workflow: String,
     pub task: String,
     pub owner: Option<String>,
@@ -72,12 +73,12 @@ pub async fn list_sla_outcomes(
     let view = call.view();
     Ok(page.map(|outcome| SlaOutcome {
         met: outcome.is_met(),
+        run: outcome.real_run().map(|run| run.0),
         lateness_seconds: outcome.lateness().map(Millis::as_seconds),
         incident: outcome.incident.map(|id| id.0),
         cause: outcome.cause,
         cause_owner: outcome.cause_owner,
         warned_at: outcome.warned_at.map(|at| view.time(at)),
-        run: outcome.run.0,
         workflow: outcome.workflow,
         task: outcome.task,
         owner: outcome.owner,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_engine::{Command, Reply, WorkflowStatus};
+use landfall_engine::{Command, PauseTerms, Reply, WorkflowStatus, now};
 use landfall_model::time::Millis;
 use landfall_scheduler::workflow::{self as defined, Rerun};
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,12 @@ pub struct Workflow {
     pub tasks: usize,
     pub paused: bool,
     pub paused_by: Option<String>,
+    /// When the pause ends by itself.
+    #[schema(format = DateTime)]
+    pub paused_until: Option<String>,
+    /// Deadlines during the pause count neither as met nor as missed.
+    #[serde(default)]
+    pub waives_slas: bool,
     #[schema(format = DateTime)]
     pub next_tick: Option<String>,
     /// The run with the latest tick.
@@ -55,6 +61,16 @@ pub struct Task {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct NewPause {
+    /// Such as `2h`. By default, the pause lasts until someone resumes the workflow.
+    pub duration: Option<String>,
+    /// Count the deadlines during the pause neither as met nor as missed.
+    #[serde(default)]
+    pub waive_slas: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct NewBoost {
     /// Such as `30m`. By default `2h`.
     pub duration: Option<String>,
@@ -79,6 +95,8 @@ impl Workflow {
             tasks: status.tasks,
             paused: status.paused_by.is_some(),
             paused_by: status.paused_by,
+            paused_until: status.paused_until.map(|until| view.time(until)),
+            waives_slas: status.waives_slas,
             next_tick: status.next_tick.map(|tick| view.time(tick)),
             latest_run: status.latest_run.map(|run| Run::of(run, view)),
             source: status.source,
@@ -141,8 +159,17 @@ pub async fn list_tasks(call: &Call<Viewer>, name: String, paging: Paging) -> Re
     Ok(paging.slice(&workflow.tasks)?.map(|task| Task::of(task, workflow)))
 }
 
-pub async fn pause_workflow(call: &Call<Operator, Writes>, name: String) -> Result<Workflow> {
-    call.engine().submit(call.caller.operator(), Command::Pause { workflow: name.clone() }).await?;
+pub async fn pause_workflow(
+    call: &Call<Operator, Writes>,
+    name: String,
+    new: NewPause,
+) -> Result<Workflow> {
+    let length = new.duration.map(|text| duration("duration", &text)).transpose()?;
+    let terms =
+        PauseTerms { until: length.map(|length| now() + length), waives_slas: new.waive_slas };
+    call.engine()
+        .submit(call.caller.operator(), Command::Pause { workflow: name.clone(), terms })
+        .await?;
     Ok(Workflow::of(call.engine().workflow(&name).await?, &call.view()))
 }
 

@@ -164,7 +164,7 @@ fn of_slot_contention(
         Limit::Pool(pool) => catalogue::will_wait_for_pool(&name, &wait, &pool),
         Limit::Queue(_) => catalogue::will_wait_for_worker(&name, &wait),
     };
-    Some(of_limit(context, limit, &name, text))
+    Some(of_limit(context, limit, text))
 }
 
 /// A healthy task is never the root: the root is then a full resource, or the SLA's own task.
@@ -189,20 +189,19 @@ fn of_bottleneck(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
     match limits.find(|limit| contention::is_saturated(context, limit)) {
         Some(limit) => {
             let text = catalogue::shared_resource_full(&limit_name(&limit));
-            of_limit(context, &limit, &name(context, instance), text)
+            of_limit(context, &limit, text)
         }
         None => cause.afterwards(catalogue::had_little_time()),
     }
 }
 
-/// A pool or queue for which the task `name` has to wait.
-fn of_limit(context: &RuleContext<'_>, limit: &Limit, name: &str, text: Text) -> Cause {
+/// A pool or queue for which a task has to wait.
+fn of_limit(context: &RuleContext<'_>, limit: &Limit, text: Text) -> Cause {
     let (cause, shown) =
         (Cause::new(IncidentKind::Slots, limit_root(limit), text), limit_name(limit));
     let cause = match limit {
-        Limit::Pool(_) => cause
-            .afterwards(catalogue::pool_was_busy(&shown))
-            .with_remedy(catalogue::add_pool_slots(&shown, &name)),
+        // More slots or a boost can make things worse, so only a simulation may advise them.
+        Limit::Pool(_) => cause.afterwards(catalogue::pool_was_busy(&shown)),
         Limit::Queue(_) => cause.afterwards(catalogue::queue_was_busy(&shown)),
     };
     match contention::is_saturated(context, limit) {
@@ -352,11 +351,11 @@ fn of_wait(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
     if !is_held && context.due.binary_search(&instance).is_ok() {
         if let Some(pool) = full_pool(context, instance) {
             let text = catalogue::waits_for_pool(&name, &pool);
-            return of_limit(context, &Limit::Pool(pool.to_owned()), &name, text);
+            return of_limit(context, &Limit::Pool(pool.to_owned()), text);
         }
         if let Some(queue) = full_queue(context, instance) {
             let limit = Limit::Queue(context.plan.queue(queue).name.clone());
-            return of_limit(context, &limit, &name, catalogue::waits_for_worker(&name));
+            return of_limit(context, &limit, catalogue::waits_for_worker(&name));
         }
     }
     let text = match context.snapshot.why(instance).unwrap_or(Why::Starting) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use landfall_alerting::{Alert, annotation};
+use landfall_engine::WorkflowPause;
 use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::{InstanceId, RunId};
@@ -41,16 +42,29 @@ pub fn run_label_of(context: &RuleContext<'_>, instance: InstanceId) -> String {
     run_label(recorded.map(|stored| (stored.key, stored.origin)), context.tick(instance))
 }
 
-/// Returns the deadlines in tick order. Backfills, tests and paused ticks have none.
+/// Returns the deadlines in tick order. Backfills and tests have none, and nor has a run whose
+/// pause waives them.
 pub fn sla_deadlines(context: &RuleContext<'_>) -> impl Iterator<Item = (InstanceId, Moment)> {
     let has_slas = |run: &RunId| match context.snapshot.runs[run.index()] {
         Some(recorded) => recorded.origin != Origin::Test,
-        None => !context.snapshot.graph.run(*run).settings.paused,
+        // A workflow at its limit of open runs is held back too, with no pause.
+        None => !context.plan.settings(*run).paused || context.snapshot.pause_of(*run).is_some(),
     };
     let mut runs: Vec<RunId> = context.plan.runs().filter(has_slas).collect();
     runs.sort_by_key(|&run| context.plan.tick(run));
     let instances = runs.into_iter().flat_map(|run| context.plan.instances_of(run));
-    instances.filter_map(|instance| Some((instance, context.plan.sla_deadline(instance)?.deadline)))
+    let due = instances
+        .filter_map(|instance| Some((instance, context.plan.sla_deadline(instance)?.deadline)));
+    due.filter(|&(instance, deadline)| {
+        let pause = context.snapshot.pause_of(context.plan.run_of(instance));
+        // The misses of ticks without a run are only recorded.
+        let is_over = context.run_key(instance).is_none() && deadline < context.now;
+        pause.is_none_or(|pause| !is_over && !is_waived(pause, deadline))
+    })
+}
+
+pub fn is_waived(pause: WorkflowPause, deadline: Moment) -> bool {
+    pause.waives_slas && pause.until.is_none_or(|until| deadline <= until)
 }
 
 /// Returns the deadlines of created runs, and of each workflow's next run if it ticks soon enough.
@@ -58,8 +72,12 @@ pub fn watched_slas(context: &RuleContext<'_>) -> Vec<(InstanceId, Moment)> {
     let mut next_ticks = HashMap::new();
     let watched = sla_deadlines(context).filter(|&(instance, _)| {
         let tick = context.tick(instance);
+        // The owner has heard of a pause by its first deadline, and is not told again at each tick.
+        let pause = context.snapshot.pause_of(context.plan.run_of(instance));
+        let is_repeat = pause.is_some_and(|pause| pause.first_tick != Some(tick));
         context.run_key(instance).is_some()
-            || (*next_ticks.entry(context.names(instance).0).or_insert(tick) == tick
+            || (!is_repeat
+                && *next_ticks.entry(context.names(instance).0).or_insert(tick) == tick
                 && tick <= context.now + context.settings.sla_lookahead)
     });
     watched.collect()
@@ -113,8 +131,11 @@ impl LandingEstimate {
         let rule = context.settings.risk_rule().for_recovery();
         let probability = rule.probability.max(RECOVERY_PROBABILITY);
         // After a restart, the first forecasts lack the finding that may have raised the alert.
-        let lacks_findings = context.input.live_forecast.is_some_and(|live| !live.has_preflight_run);
-        self.is_reliable && !lacks_findings && !self.fails(RiskRule { probability, ..rule }, deadline)
+        let lacks_findings =
+            context.input.live_forecast.is_some_and(|live| !live.has_preflight_run);
+        self.is_reliable
+            && !lacks_findings
+            && !self.fails(RiskRule { probability, ..rule }, deadline)
     }
 
     pub fn is_hopeless(&self) -> bool {

@@ -140,7 +140,8 @@ impl<'a> Predictions<'a> {
 fn is_held(snapshot: &Snapshot, instance: InstanceId) -> bool {
     let plan = snapshot.graph.plan();
     let is_too_large = |&(pool, slots): &(_, u32)| plan.pool(pool).slots < slots;
-    snapshot.graph.run_of(instance).settings.paused
+    let run = plan.run_of(instance);
+    (plan.settings(run).paused && snapshot.resumption(run).is_none())
         || plan.pools_of(instance).iter().any(is_too_large)
 }
 

@@ -81,6 +81,9 @@ pub fn at_risk(context: &RuleContext<'_>, incidents: &Incidents, raised: &mut Ve
     }
     // The first alert with a fingerprint wins, so these end only those whose runs have left the plan.
     for alert in context.firing_alerts(SlaAtRisk) {
+        // A pause has waived the SLA or outlasted it. Neither is a recovery.
+        let workflow = alert.label(label::WORKFLOW).unwrap_or_default();
+        let is_paused = context.snapshot.pauses.contains_key(workflow);
         let rows = alert.incident().and_then(|id| incidents.set.get(id));
         let rows = rows.into_iter().flat_map(|entry| entry.held_up.values());
         let row = rows.filter(|row| row.landed_at.is_some()).find(|row| {
@@ -93,6 +96,8 @@ pub fn at_risk(context: &RuleContext<'_>, incidents: &Incidents, raised: &mut Ve
         if let Some((at, deadline)) = times.filter(|(at, deadline)| at <= deadline) {
             let alert = Alert { labels: alert.labels.clone(), ..Alert::default() };
             raised.push(landed(alert.with_time(annotation::DEADLINE, deadline), at, deadline));
+        } else if is_paused {
+            raised.push(alert.clone().expired());
         }
     }
 }

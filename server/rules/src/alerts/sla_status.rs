@@ -36,6 +36,8 @@ pub struct SlaStatus {
 pub enum Verdict {
     /// The task will not land without intervention.
     Stuck,
+    /// The task's own workflow is paused, and will not resume in time by itself.
+    Paused,
     /// The deadline has passed.
     Overdue,
     AtRisk,
@@ -122,7 +124,11 @@ pub fn sla_statuses(input: RuleInput<'_>, mut incidents: Incidents) -> Vec<SlaSt
             continue;
         }
         let estimate = estimate(context, instance, deadline);
+        let run_id = context.plan.run_of(instance);
+        let is_paused = context.snapshot.pause_of(run_id).is_some()
+            && context.snapshot.resumption(run_id).is_none_or(|at| at >= deadline);
         let verdict = match estimate {
+            _ if is_paused => Verdict::Paused,
             _ if context.predictions.of(instance).blocked_by.is_some() => Verdict::Stuck,
             _ if deadline < context.now => Verdict::Overdue,
             Some(estimate) if estimate.is_at_risk(context, deadline) => Verdict::AtRisk,

@@ -122,6 +122,8 @@ impl SchedulerState {
                 cursor_ds: None,
                 pruned_through: None,
                 paused_by: None,
+                paused_until: None,
+                waives_slas: false,
             });
             // The other scheduler decides which ticks missed during a pause are run.
             if state.paused_by.is_some() && !pushed.paused {

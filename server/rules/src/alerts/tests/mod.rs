@@ -4,6 +4,7 @@ mod failures;
 mod incidents;
 mod messages;
 mod nights;
+mod pauses;
 mod reports;
 mod scenario;
 mod service;

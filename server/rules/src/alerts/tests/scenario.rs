@@ -171,6 +171,7 @@ impl Scenario {
             slots: Default::default(),
             unplaced: Default::default(),
             stops_short: Default::default(),
+            pauses: Default::default(),
         };
         Self {
             now,
@@ -358,9 +359,13 @@ impl Scenario {
     /// Checks the messages for people since the last call, formatted as for [`Self::expect`].
     #[track_caller]
     pub fn expect_mails<const COUNT: usize>(&mut self, expected: [&str; COUNT]) -> &mut Self {
-        let mails = std::mem::take(&mut self.mails).into_iter();
-        assert_eq!(Vec::from_iter(mails.filter_map(|(at, mail)| line(&mail, at))), expected);
+        assert_eq!(self.take_mails(), expected);
         self
+    }
+
+    pub fn take_mails(&mut self) -> Vec<String> {
+        let mails = std::mem::take(&mut self.mails).into_iter();
+        mails.filter_map(|(at, mail)| line(&mail, at)).collect()
     }
 
     pub fn at(&mut self, text: &str) -> &mut Self {
