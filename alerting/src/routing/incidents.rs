@@ -9,7 +9,8 @@ use super::member::Member;
 use super::tracked::{Briefing, Stage};
 use crate::{Alert, AlertKind, Readers, Reason, Severity, annotation, label};
 
-/// An SLA that no message has named gets one of its own this long before its deadline.
+/// An SLA that is likely to be late, and that no message has named, gets one of its own this long
+/// before its deadline.
 const LAST_NOTICE: Millis = Millis::minutes(75);
 
 /// One incident's alerts in one contact's group.
@@ -68,7 +69,10 @@ fn limit(member: &mut Member<'_>, summary: &Summary<'_>, now: Moment) {
         }
         return;
     }
-    let needs_notice = deadline(alert).is_some_and(|deadline| deadline - now <= LAST_NOTICE)
+    let chance =
+        alert.annotation(annotation::ON_TIME_PROBABILITY).and_then(|text| text.parse().ok());
+    let needs_notice = chance.is_none_or(|chance: f64| chance < 0.5)
+        && deadline(alert).is_some_and(|deadline| deadline - now <= LAST_NOTICE)
         && !summary.named.contains(&subject(alert));
     let is_news = needs_notice
         || Some(stage(alert)) > summary.told

@@ -1,6 +1,5 @@
 //! An instance's expected critical path, and the slot waits along it.
 
-use std::collections::HashSet;
 use std::iter::successors;
 
 use landfall_model::time::{Millis, Moment};
@@ -18,32 +17,6 @@ pub fn path(context: &RuleContext<'_>, instance: InstanceId) -> impl Iterator<It
 /// Returns the task that an instance is waiting for now, which may be itself.
 pub fn bottleneck(context: &RuleContext<'_>, instance: InstanceId) -> InstanceId {
     path(context, instance).last().unwrap_or(instance)
-}
-
-/// Returns the started tasks that are on an instance's critical path, or would be
-/// if they ended as late as they well may.
-pub fn near_critical(context: &RuleContext<'_>, instance: InstanceId) -> Vec<InstanceId> {
-    let (mut unvisited, mut seen, mut found) = (vec![instance], HashSet::new(), Vec::new());
-    while let Some(step) = unvisited.pop() {
-        match context.progress(step) {
-            Progress::Ended { .. } => {}
-            Progress::Running { .. } | Progress::Waiting { not_before: Some(_), .. } => {
-                found.push(step)
-            }
-            Progress::Waiting { .. } => {
-                let ready = last_upstream(context, step)
-                    .map_or(context.tick(step), |last| end(context, last));
-                let may_be_last = |parent: &InstanceId| {
-                    let forecast = context.predictions.of(*parent).row.and_then(|row| row.end);
-                    forecast.is_some_and(|[.., latest]| latest >= ready)
-                };
-                let upstream = context.plan.upstream(step).iter().copied();
-                unvisited
-                    .extend(upstream.filter(may_be_last).filter(|&parent| seen.insert(parent)));
-            }
-        }
-    }
-    found
 }
 
 /// Returns the median end, or the earliest possible end if the forecast is a guess.

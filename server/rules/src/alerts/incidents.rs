@@ -165,7 +165,13 @@ impl Incidents {
             incident: None,
             is_active: *is_current,
         };
-        let setback = self.setbacks.of(&name);
+        // A task off the critical path is blamed only if the SLA was not at risk before it.
+        let warned_at = self.set.cause_of(&name).and_then(|(_, row)| row.warned_at);
+        let setback = self.setbacks.of(&name).filter(|Setback { cause, is_critical, .. }| {
+            *is_critical
+                || current.is_some_and(|incident| incident.root == cause.root)
+                || warned_at.is_none_or(|since| Some(since) >= cause.began_at)
+        });
         // A pause that ended before the tick cost nothing.
         let has_cost_time = |incident: &&Incident| {
             incident.run.is_some() || incident.mended_at.unwrap_or(context.now) > name.2

@@ -1,7 +1,8 @@
-//! Remembers, for each SLA, the task on or near its critical path that has lost the most time. By the time
+//! Remembers, for each SLA, the task upstream that has lost the most time. By the time
 //! that the SLA is at risk, that task may have ended.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use landfall_alerting::catalogue::{self, length};
 use landfall_model::time::{Millis, Moment};
@@ -18,7 +19,7 @@ const MIN_OVERRUN: f64 = 0.25;
 
 #[derive(Default)]
 pub struct Setbacks {
-    /// When each task that an SLA is waiting for first started, or was first seen waiting again.
+    /// When each unfinished task first started, or was first seen waiting to start again.
     started: HashMap<InstanceName, Moment>,
     /// By SLA.
     largest: HashMap<InstanceName, Setback>,
@@ -32,35 +33,38 @@ pub struct Setback {
     /// The task has been retried, or has taken at least twice its usual time. A smaller overrun
     /// happens every night.
     pub is_severe: bool,
+    /// The task has been on the SLA's critical path.
+    pub is_critical: bool,
 }
 
 impl Setbacks {
     /// `slas` are the open SLAs. The setbacks of all others are forgotten.
     pub fn update(&mut self, context: &RuleContext<'_>, slas: &[InstanceId]) {
         let Self { started, mut largest } = std::mem::take(self);
+        let current = context.watched().filter_map(|task| {
+            Some((task, setback(context, task, self.first_start(context, task, &started)?)?))
+        });
+        let current: HashMap<_, _> = current.collect();
+        let severe = largest_severe_upstream(context, &current);
         for &sla in slas {
             let name = context.instance_name(sla);
-            let earlier = largest.remove(&name).map(|Setback { cause, is_severe, .. }| {
-                let cause = Cause { text: cause.past_text.clone(), remedy: None, ..cause };
-                Setback { cause, is_current: false, is_severe }
+            let mut kept = largest.remove(&name).map(|earlier| {
+                let cause =
+                    Cause { text: earlier.cause.past_text.clone(), remedy: None, ..earlier.cause };
+                Setback { cause, is_current: false, ..earlier }
             });
-            let bottleneck = contention::bottleneck(context, sla);
-            let candidates =
-                contention::near_critical(context, sla).into_iter().chain([bottleneck]);
-            let current = candidates.filter_map(|task| {
-                let setback = setback(context, task, self.first_start(context, task, &started)?)?;
-                (task == bottleneck || setback.is_severe).then_some(setback)
-            });
-            let current = current.max_by_key(|setback| setback.cause.delay);
-            let kept = match (earlier, current) {
-                (Some(earlier), Some(current))
-                    if earlier.cause.delay > current.cause.delay
-                        && earlier.cause.root != current.cause.root =>
+            let bottleneck = (!current.is_empty()).then(|| contention::bottleneck(context, sla));
+            for task in severe.get(&sla).copied().into_iter().chain(bottleneck) {
+                let Some(setback) = current.get(&task) else { continue };
+                let same = kept.as_ref().filter(|kept| kept.cause.root == setback.cause.root);
+                let is_critical =
+                    Some(task) == bottleneck || same.is_some_and(|same| same.is_critical);
+                if same.is_some()
+                    || kept.as_ref().is_none_or(|kept| kept.cause.delay <= setback.cause.delay)
                 {
-                    Some(earlier)
+                    kept = Some(Setback { is_critical, ..setback.clone() });
                 }
-                (earlier, current) => current.or(earlier),
-            };
+            }
             self.largest.extend(kept.map(|setback| (name, setback)));
         }
     }
@@ -93,6 +97,27 @@ impl Setbacks {
     }
 }
 
+/// For each instance behind a severe setback, the task with the largest. Waits for slots can make a
+/// delay matter although the task is never expected to be on the critical path.
+fn largest_severe_upstream(
+    context: &RuleContext<'_>,
+    setbacks: &HashMap<InstanceId, Setback>,
+) -> HashMap<InstanceId, InstanceId> {
+    let mut severe: Vec<_> = setbacks.iter().filter(|(_, setback)| setback.is_severe).collect();
+    severe.sort_by_key(|&(&task, setback)| std::cmp::Reverse((setback.cause.delay, task)));
+    let mut behind = HashMap::new();
+    for (&task, _) in severe {
+        let mut unvisited = vec![task];
+        while let Some(instance) = unvisited.pop() {
+            if let Entry::Vacant(entry) = behind.entry(instance) {
+                entry.insert(task);
+                unvisited.extend(context.plan.downstream(instance));
+            }
+        }
+    }
+    behind
+}
+
 /// Returns the time that an unfinished instance has lost since its first start, if any.
 fn setback(context: &RuleContext<'_>, instance: InstanceId, started: Moment) -> Option<Setback> {
     let (name, prediction) = (cause::name(context, instance), context.predictions.of(instance));
@@ -109,7 +134,7 @@ fn setback(context: &RuleContext<'_>, instance: InstanceId, started: Moment) -> 
         let cause = at(IncidentKind::Retried, catalogue::is_retried(&name, &length(delay)))
             .afterwards(catalogue::was_retried(&name, &length(delay)));
         let cause = Cause { began_at: Some(started), delay, ..cause };
-        return Some(Setback { cause, is_current: true, is_severe: true });
+        return Some(Setback { cause, is_current: true, is_severe: true, is_critical: false });
     }
     let usual = usual.filter(|usual| overrun.as_seconds() > MIN_OVERRUN * usual.as_seconds())?;
     // Only a sensor starts again without having failed.
@@ -125,5 +150,5 @@ fn setback(context: &RuleContext<'_>, instance: InstanceId, started: Moment) -> 
             .with_remedy(catalogue::check_log(&name))
     };
     let cause = Cause { began_at: Some(started + usual), delay: overrun, ..cause };
-    Some(Setback { cause, is_current: true, is_severe: overrun >= usual })
+    Some(Setback { cause, is_current: true, is_severe: overrun >= usual, is_critical: false })
 }

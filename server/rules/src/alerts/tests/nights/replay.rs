@@ -18,11 +18,11 @@ use landfall_store::{Repair, RunKey};
 
 use super::super::scenario::{Scenario, name_of};
 
-const BUDGET: SampleBudget = SampleBudget { work: 0, min: 200, max: 200 };
+const BUDGET: SampleBudget = SampleBudget { work: 0, min: 100, max: 100 };
 const STEP: Millis = Millis::minutes(3);
 const FORECAST_INTERVAL: Millis = Millis::minutes(15);
-/// Nothing runs before midnight, so the forecast then only has to stay fresh.
-const EVENING: Millis = Millis::hours(4);
+/// Nothing runs before midnight, so earlier forecasts would say the same.
+const EVENING: Millis = Millis::hours(1);
 const GROUP_WAIT: Millis = Millis::seconds(30);
 
 /// One night's instances, by `workflow/task`.
@@ -128,8 +128,6 @@ impl<'a> Night<'a> {
         let steps = (0..)
             .map(|step| start + Millis(STEP.0 * step))
             .take_while(|&at| at < last + FORECAST_INTERVAL);
-        let steps = steps
-            .filter(|&at| at >= self.midnight || (at - start).0 % FORECAST_INTERVAL.0 <= STEP.0);
         let after_events = events.iter().flat_map(|&at| [at, at + GROUP_WAIT]);
         for now in BTreeSet::from_iter(steps.chain(after_events)) {
             let progress = |id: InstanceId| {
