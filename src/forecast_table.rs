@@ -177,7 +177,7 @@ impl ForecastTable<'_> {
         (!self.rows.is_empty()).then(|| table + &more(count.saturating_sub(shown)))
     }
 
-    /// Of the items that share a key, keeps only the first if they are many, with the others beside it.
+    /// Where many items share a key, lists only the first, with the others beside it.
     fn folded<T, Key: Copy + Eq + Hash>(
         &self,
         items: Vec<T>,

@@ -20,7 +20,8 @@ use crate::{history_file, live_forecast, time_arguments};
 pub struct Arguments {
     #[command(flatten)]
     options: ForecastArguments,
-    /// The task to explain [default: the SLA with the most at stake or, with --last, the latest miss]
+    /// The task to explain [default: the SLA with the most at stake or, with --last, the latest
+    /// miss]
     #[arg(long, value_name = "WORKFLOW/TASK")]
     task: Option<String>,
     /// The run's tick, or the date of a past run [default: the earliest run where the task has not

@@ -1,4 +1,4 @@
-//! A past run: its cause, where its time went, what the forecast said, and what would have saved it.
+//! A past run: its cause, where its time went, its forecasts, and what would have saved it.
 
 use jiff::tz::TimeZone;
 use landfall_model::time::{Millis, Moment};

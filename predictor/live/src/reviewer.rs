@@ -153,10 +153,13 @@ impl Shared {
         let (last_import, outcome_counts) =
             (self.store.last_import().await?, self.store.outcome_counts().await?);
         let answer = self.work_out(project, &question).await?;
-        // The latest run, and a run that has not landed, can change without any outcome.
+        // The latest run, and one that is not over, can change without any new outcome.
         let is_lasting = match (&question, &answer.explained) {
             (Question::Explain(target), Some(explained)) => {
-                target.tick.is_some() && explained.landed_at.is_some()
+                let mut incident =
+                    explained.cause.iter().filter(|charge| charge.incident.is_some());
+                let is_mended = incident.all(|charge| charge.mend_seconds.is_some());
+                target.tick.is_some() && explained.landed_at.is_some() && is_mended
             }
             (question, _) => !matches!(question, Question::Explain(_)),
         };

@@ -126,10 +126,19 @@ tasks:
     let node = Node::with(&[("mart", flaky)]);
     node.ask("POST workflows/mart/runs", json!({}));
     let outcome = || node.get("sla-outcomes")["items"][0].clone();
-    eventually_blocking("a miss", || (outcome()["met"] == false).then_some(()));
+    let incident =
+        eventually_blocking("a miss with its incident", || outcome()["incident"].as_i64());
+    let failed = eventually_blocking("an alert", || {
+        let alerts = node.get("alerts")["items"].as_array()?.clone();
+        alerts.into_iter().find(|alert| alert["labels"]["alertname"] == "TaskFailed")
+    });
+    node.ask(&format!("POST alerts/{}/acknowledge", failed["id"].as_str().unwrap()), json!({}));
     node.sandbox.write("open", "");
     node.output("clear mart/load --run 1 --downstream");
-    eventually_blocking("a landing", || outcome()["landed_at"].is_string().then_some(()));
+    let is_over = || node.get(&format!("incidents/{incident}"))["landed_at"].is_string();
+    eventually_blocking("a landing", || {
+        (outcome()["landed_at"].is_string() && is_over()).then_some(())
+    });
 
     let past = &node.json("explain --last")["retrospective"];
     assert_eq!(
@@ -144,7 +153,11 @@ tasks:
         &page(&node, fragment),
         &["would have saved it", "never fails", "Where the time went"],
     );
-    assert_eq!(node.get("review")["causes"][0]["subject"], "mart/load");
+    let (charged, cause) = (&past["cause"], &node.get("review")["causes"][0]);
+    assert_eq!((&charged["incident"], &cause["incidents"]), (&json!(incident), &json!([incident])));
+    for time in ["acknowledge_seconds", "mend_seconds"] {
+        assert!(cause[time].is_number() && cause[time] == charged[time], "{cause} {charged}");
+    }
 }
 
 #[test]

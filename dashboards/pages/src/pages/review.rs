@@ -10,7 +10,7 @@ use landfall_web::{
 };
 
 use crate::page_request::PageRequest;
-use crate::parts::retrospective::incident_link;
+
 use crate::text::{capitalize, count, muted, percent, prose, seconds, truncated_list};
 use crate::{axes, links};
 
@@ -144,7 +144,7 @@ fn causes(review: &Review, limit: usize) -> Section {
         ]
     });
     let causes = review.causes.iter().take(limit).map(|record| {
-        let incidents = record.incidents.iter().rev().map(|&id| incident_link(id));
+        let incidents = record.incidents.iter().rev().map(|&id| links::incident(id));
         [
             prose(&capitalize(&record.cause.describe())).below(truncated_list(incidents, 3)),
             record.cause.owner.clone().into(),

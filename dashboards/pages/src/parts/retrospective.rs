@@ -19,10 +19,6 @@ pub fn later(about: &str) -> Section {
     Section::new("retrospective", "").with(Block::Later(later))
 }
 
-pub fn incident_link(id: i64) -> Link {
-    Link::new(format!("Incident {id}"), path!("/incidents/{}", id))
-}
-
 pub async fn explain(request: PageRequest) -> Result<Vec<Section>> {
     let task = Some(format!("{}/{}", request.segment("workflow"), request.segment("task")));
     let scheduled_at = request.parsed("tick")?.map(|tick| Moment(tick).timestamp().to_string());
@@ -47,7 +43,7 @@ fn rescues(request: &PageRequest, past: &Retrospective, charge: &Charge, span: M
     let facts = Facts::default()
         .with("Cause", prose(&capitalize(&charge.cause.describe())))
         .with("Its owner", charge.cause.owner.clone())
-        .with("Recorded as", charge.incident.map(incident_link))
+        .with("Recorded as", charge.incident.map(links::incident))
         .with("Time to acknowledge", charge.acknowledge_seconds.map(seconds))
         .with("Time to mend", charge.mend_seconds.map(seconds));
     let rows = past.rescues.iter().map(|rescue| {

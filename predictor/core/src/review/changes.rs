@@ -61,7 +61,7 @@ pub struct Saving {
     pub saved: i64,
     /// The same, with each SLA counted by its importance.
     pub saved_importance: i64,
-    /// True if it allows more slots than any night used, so tasks may slow down more than was replayed.
+    /// True if no night had so many slots, so tasks may slow down more than in the replay.
     pub beyond_seen_load: bool,
 }
 

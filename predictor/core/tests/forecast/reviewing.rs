@@ -26,7 +26,7 @@ fn shop() -> Definitions {
     ])
 }
 
-/// Adds a night of [`shop`] on which `load` starts and lasts as given, and `report` takes 10 minutes.
+/// Adds a night of [`shop`], with the start and length of `load`. `report` takes 10 minutes.
 fn night(fixture: &mut HistoryFixture, day: u32, start: f64, length: f64) -> &mut Attempt {
     let tick = f64::from(day) * DAY + 60.0;
     fixture.ran("mart/report", tick, tick + start + length, 10.0);
@@ -180,10 +180,10 @@ fn a_task_that_hogs_a_small_pool_is_the_cause() {
     assert!(savings(&review).contains(&"1 `mart/dump` is twice as fast".to_owned()));
 }
 
-/// Eight tasks of ten minutes share `db`, whose tasks together get at most two tasks' worth of work
-/// done. They start in groups of 1, 2, 4 or 8, so the last ends after 80 or 40 minutes.
+/// Eight tasks of ten minutes share `db`, which does at most two tasks' work at a time. They
+/// start in groups of one, two or four.
 #[test]
-fn a_larger_pool_is_not_advised_on_a_full_cluster() {
+fn more_slots_add_no_throughput_on_a_full_cluster() {
     let (mut fixture, mut noise) = (HistoryFixture::default(), noise(4));
     for day in 0..60 {
         let (tick, group) =
@@ -204,8 +204,10 @@ fn a_larger_pool_is_not_advised_on_a_full_cluster() {
     assert_eq!(savings(&recording.review(period, None))[0], "80 pool `db` has 8 slots, not 4");
     let recording = recording.with_contention(HistoryReplay::new(&history, Some(&project)));
     let savings = savings(&recording.review(period, None));
-    assert_eq!(savings[0], "80 what is behind pool `db` has 25% more capacity");
-    assert!(!savings.iter().any(|saving| saving.contains("slots")), "{savings:?}");
+    // Six tasks at once end after 30 minutes and the other two after 40. Eight all end after 40.
+    let expected =
+        ["80 what is behind pool `db` has 25% more capacity", "40 pool `db` has 6 slots, not 4"];
+    assert_eq!(savings[..2], expected);
 }
 
 #[test]
