@@ -11,7 +11,7 @@ use landfall_store::{
 };
 
 use super::PushSummary;
-use super::start_delay::{StartContext, adjust_times, retry_due_at};
+use super::start_delay::{StartContext, adjust_times, max_latency, retry_due_at};
 use crate::error::Result;
 use crate::leader::{SchedulerState, Staleness, fresh_instances};
 use crate::observed::{PushedAttempt, PushedInstance, PushedRun, PushedWorkflow, base_name};
@@ -112,6 +112,7 @@ impl SchedulerState {
                     // A backfill's tick says nothing about when it was asked for.
                     admitted_at: (!is_backfill || !task.needs.is_empty()).then_some(admitted_at),
                     retry_due_at: retry_due_at(task, attempts, pushed.number),
+                    max_latency: max_latency(&merge.run),
                     is_sensor,
                     may_lack_slots: task
                         .pool_names()

@@ -28,6 +28,7 @@ pub(super) struct StartContext<'a> {
     /// When `max_active_runs` let the run begin. `None` if it is unknown when the run was due.
     pub admitted_at: Option<Moment>,
     pub retry_due_at: Option<Moment>,
+    pub max_latency: Millis,
     pub is_sensor: bool,
     pub may_lack_slots: bool,
     /// The end times of the run's instances, sorted.
@@ -66,11 +67,20 @@ fn start_delay(pushed: &PushedAttempt, context: &StartContext<'_>) -> Millis {
         true => runnable.map_or(ready, |runnable| runnable.max(ready)),
         false => queued,
     };
-    let latency = Some(runnable - ready).filter(|&latency| latency <= MAX_LATENCY);
+    let latency = Some(runnable - ready).filter(|&latency| latency <= context.max_latency);
     let freed = context.ends[..context.ends.partition_point(|&end| end <= queued)].last();
     let had_slots = freed.map_or(runnable, |&freed| freed.max(runnable));
     let queueing = (queued - had_slots).min(MAX_QUEUEING_DELAY);
     start - (queued - queueing - latency.unwrap_or(Millis::ZERO))
+}
+
+/// Returns the longest latency that is not taken for a pause. Resuming a frequent workflow starts
+/// the run of its last tick, which is always recent.
+pub(super) fn max_latency(run: &Run) -> Millis {
+    match run.origin.is_on_schedule() {
+        true => Millis((run.tick - run.period_start).0 / 10).clamp(MAX_QUEUEING_DELAY, MAX_LATENCY),
+        false => MAX_LATENCY,
+    }
 }
 
 /// Returns when the delay before a retry ended. `None` if attempt `number` is not a retry.
