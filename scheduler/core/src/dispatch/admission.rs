@@ -3,7 +3,9 @@
 //! A run is admitted when it first has something to start, and stays admitted until it ends. A run
 //! that only waits for upstream yields to an older run, which it may be waiting for.
 
-use super::state::{AdmissionStatus, State};
+use landfall_model::time::Moment;
+
+use super::state::{AdmissionRequest, AdmissionStatus, State};
 use crate::plan::{Plan, RunId};
 
 impl State {
@@ -16,7 +18,7 @@ impl State {
         }
         if state.admission == AdmissionStatus::None {
             state.admission = AdmissionStatus::Requested;
-            self.admission.requested[record.workflow as usize].push(run);
+            self.admission.requested[record.workflow as usize].insert(request(plan, run));
             self.admission.dirty.push(run);
         }
         false
@@ -38,13 +40,15 @@ impl State {
 
     pub fn release_admission(&mut self, plan: &Plan, run: RunId) {
         let workflow = plan.runs[run.index()].workflow as usize;
-        let list =
-            match std::mem::replace(&mut self.runs[run.index()].admission, AdmissionStatus::None) {
-                AdmissionStatus::None => return,
-                AdmissionStatus::Requested => &mut self.admission.requested[workflow],
-                AdmissionStatus::Admitted => &mut self.admission.admitted[workflow],
-            };
-        list.retain(|&other| other != run);
+        match std::mem::replace(&mut self.runs[run.index()].admission, AdmissionStatus::None) {
+            AdmissionStatus::None => return,
+            AdmissionStatus::Requested => {
+                self.admission.requested[workflow].remove(&request(plan, run));
+            }
+            AdmissionStatus::Admitted => {
+                self.admission.admitted[workflow].retain(|&other| other != run);
+            }
+        }
         self.admission.dirty.push(run);
     }
 
@@ -63,7 +67,7 @@ impl State {
             let record = &plan.runs[dirty.index()];
             let limit = plan.run_limit(record).unwrap_or(u32::MAX) as usize;
             while let Some(run) = self.next_to_admit(plan, record.workflow as usize, limit) {
-                self.admission.requested[record.workflow as usize].retain(|&other| other != run);
+                self.admission.requested[record.workflow as usize].remove(&request(plan, run));
                 self.admission.admitted[record.workflow as usize].push(run);
                 self.runs[run.index()].admission = AdmissionStatus::Admitted;
                 self.unpark(plan, run);
@@ -75,17 +79,22 @@ impl State {
         let (admitted, requested) = (&self.admission.admitted, &self.admission.requested);
         let age = |run: &RunId| (plan.tick(*run), *run);
         if admitted[workflow].len() < limit {
-            let priority = |run: &RunId| (plan.runs[run.index()].settings.backfill, age(run));
-            return requested[workflow].iter().copied().min_by_key(priority);
+            return requested[workflow].first().map(|request| request.2);
         }
         let idle =
             admitted[workflow].iter().copied().filter(|run| self.runs[run.index()].busy == 0);
         let newest_idle = idle.max_by_key(age)?;
-        let oldest = requested[workflow].iter().copied().min_by_key(age)?;
+        let backfills = requested[workflow].range((Some(0), Moment(i64::MIN), RunId(0))..);
+        let candidates = requested[workflow].first().into_iter().chain(backfills);
+        let oldest = candidates.map(|request| request.2).min_by_key(age)?;
         if age(&oldest) > age(&newest_idle) {
             return None;
         }
         self.release_admission(plan, newest_idle);
         (self.admission.admitted[workflow].len() < limit).then_some(oldest)
     }
+}
+
+fn request(plan: &Plan, run: RunId) -> AdmissionRequest {
+    (plan.settings(run).backfill, plan.tick(run), run)
 }

@@ -1,7 +1,7 @@
 //! The dispatcher's mutable state: flat arrays, which a simulation resets by copying.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
@@ -92,10 +92,14 @@ pub(super) enum AdmissionStatus {
 pub(super) struct Admission {
     /// By workflow; empty if none has a limit.
     pub admitted: Vec<Vec<RunId>>,
-    pub requested: Vec<Vec<RunId>>,
+    /// Ordered, because a workflow that has fallen behind has thousands.
+    pub requested: Vec<BTreeSet<AdmissionRequest>>,
     /// One run of each workflow whose admission must be re-evaluated.
     pub dirty: Vec<RunId>,
 }
+
+/// A run's position among backfill runs, its tick and its id: the order of admission.
+pub(super) type AdmissionRequest = (Option<u32>, Moment, RunId);
 
 impl RunCounters {
     pub fn new(instances: usize) -> Self {
@@ -113,8 +117,8 @@ impl RunCounters {
 impl Admission {
     pub fn new(plan: &Plan) -> Self {
         let count = plan.run_limits.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-        let lists = vec![Vec::new(); count];
-        Self { admitted: lists.clone(), requested: lists, dirty: Vec::new() }
+        let (admitted, requested) = (vec![Vec::new(); count], vec![BTreeSet::new(); count]);
+        Self { admitted, requested, dirty: Vec::new() }
     }
 
     #[inline]
