@@ -70,6 +70,8 @@ pub struct ScoreSpread {
     pub night: f32,
     pub run: f32,
     pub own: f32,
+    /// The share of the night's variance that tonight's attempts have not yet explained.
+    pub night_unknown: f32,
 }
 
 impl CorrelationModel {
@@ -149,6 +151,7 @@ impl CorrelationModel {
             night: ((1.0 - shrinkage) * night_variance.sqrt()) as f32,
             run: ((1.0 - shrinkage) * run_share).sqrt() as f32,
             own: own_share.sqrt() as f32,
+            night_unknown: (night_variance / night.share) as f32,
         }
     }
 

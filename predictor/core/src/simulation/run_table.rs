@@ -97,11 +97,14 @@ pub fn run_tables(
                 }
             }
         }
+        let duration_spread = duration_spread.spread(&slow_night, workflow, number, plan.tick(run));
+        // A past run brings its own night's slowness, which is wrong once tonight's is known.
+        let past_weight = count as f32 * duration_spread.night_unknown.powi(2);
         RunTable {
             key,
-            duration_spread: duration_spread.spread(&slow_night, workflow, number, plan.tick(run)),
+            duration_spread,
             delay_spread: delay_spread.spread(&late_night, workflow, number, plan.tick(run)),
-            bootstrap_share: count as f32 / (count as f32 + PARAMETRIC_WEIGHT),
+            bootstrap_share: past_weight / (past_weight + PARAMETRIC_WEIGHT),
             bootstrap_runs,
             bootstrap_scores,
         }
