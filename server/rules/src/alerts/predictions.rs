@@ -75,6 +75,10 @@ impl<'a> Predictions<'a> {
                 let prediction = &mut self.0[instance.index()];
                 (prediction.row, prediction.mend_by) = (Some(row), row.mend_by);
                 prediction.is_waiting_for_arrival = row.is_waiting_for_arrival;
+                // The expected wait grows while the data is overdue, which would hide the delay.
+                if row.is_waiting_for_arrival {
+                    prediction.expected = prediction.usual.unwrap_or_default();
+                }
             }
         }
     }

@@ -30,8 +30,8 @@ pub struct Setback {
     pub cause: Cause,
     /// The task is still losing time.
     pub is_current: bool,
-    /// The task has been retried, or has taken at least twice its usual time. A smaller overrun
-    /// happens every night.
+    /// The task has been retried, has waited for late data, or has taken twice its usual time.
+    /// A smaller overrun happens every night.
     pub is_severe: bool,
     /// The task has been on the SLA's critical path.
     pub is_critical: bool,
@@ -139,7 +139,8 @@ fn setback(context: &RuleContext<'_>, instance: InstanceId, started: Moment) -> 
     let usual = usual.filter(|usual| overrun.as_seconds() > MIN_OVERRUN * usual.as_seconds())?;
     // Only a sensor starts again without having failed.
     let is_deferred = attempt_start > started;
-    let cause = if prediction.is_waiting_for_arrival || is_deferred {
+    let is_arrival = prediction.is_waiting_for_arrival || is_deferred;
+    let cause = if is_arrival {
         at(IncidentKind::LateArrival, catalogue::waits_for_arrival(&name, &length(overrun)))
             .afterwards(catalogue::arrived_late(&name, &length(overrun)))
             .with_remedy(catalogue::ask_supplier(&name))
@@ -150,5 +151,10 @@ fn setback(context: &RuleContext<'_>, instance: InstanceId, started: Moment) -> 
             .with_remedy(catalogue::check_log(&name))
     };
     let cause = Cause { began_at: Some(started + usual), delay: overrun, ..cause };
-    Some(Setback { cause, is_current: true, is_severe: overrun >= usual, is_critical: false })
+    Some(Setback {
+        cause,
+        is_current: true,
+        is_severe: is_arrival || overrun >= usual,
+        is_critical: false,
+    })
 }

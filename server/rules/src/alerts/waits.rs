@@ -15,6 +15,7 @@ use landfall_store::{IncidentKind, RunKey};
 
 use super::alert_ext::AlertExt as _;
 use super::context::{Rule, RuleContext};
+use super::estimate::estimate;
 use super::incidents::Incidents;
 use super::{cause, contention};
 
@@ -122,6 +123,8 @@ fn not_started(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
             raised.push(cause::of_progress(context, instance).annotate(alert));
         }
     }
+    // A late start is no recovery, and the SLA's own alert reports the result.
+    context.expire_rest(TaskNotStarted, raised);
 }
 
 /// `UpstreamMissing`, `NoWorker` and `TaskStuck`: waits that will not end by themselves.
@@ -188,7 +191,7 @@ fn keep_firing_alert(
     context.firing_alert(kind, [workflow, task, &run]).cloned()
 }
 
-/// Returns, by instance, whether its latest start is based on history and a future deadline.
+/// Returns, by instance, whether its latest start is based on history and on an SLA that is at risk.
 fn reliable_latest_starts(context: &RuleContext<'_>) -> Vec<bool> {
     let count = context.plan.instance_count();
     let (mut is_known, mut is_useful) = (vec![true; count], vec![false; count]);
@@ -199,10 +202,12 @@ fn reliable_latest_starts(context: &RuleContext<'_>) -> Vec<bool> {
             is_known[instance.index()] = prediction.usual.is_some()
                 && downstream.iter().all(|child| is_known[child.index()]);
             is_useful[instance.index()] = downstream.iter().any(|child| is_useful[child.index()])
-                || context
-                    .plan
-                    .sla_deadline(instance)
-                    .is_some_and(|sla| sla.deadline >= context.now);
+                || context.plan.sla_deadline(instance).is_some_and(|sla| {
+                    let estimate = estimate(context, instance, sla.deadline);
+                    sla.deadline >= context.now
+                        && estimate
+                            .is_some_and(|estimate| estimate.is_at_risk(context, sla.deadline))
+                });
         }
     }
     is_known.into_iter().zip(is_useful).map(|(known, useful)| known && useful).collect()
