@@ -34,7 +34,7 @@ def misses(world: Any, night: Any) -> list[int]:
 
 
 def inject(world: Any, day: int, dice: random.Random) -> tuple[int, float]:
-    """Gives a calm night one cause of a miss. Returns its task, and the second at which it began."""
+    """Gives a calm night one cause of a miss. Returns its task, and the second when it began."""
     calm = calm_night(world, day, dice)
     calm_ends = world.run(calm, world.declared)[0]
     kind = ["failure", "slow", "late file"][day % 3]

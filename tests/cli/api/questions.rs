@@ -80,7 +80,7 @@ fn a_missed_sla_keeps_a_root_cause_that_has_since_ended() {
   extract: {shell: 'until [ -e $HERE/open ]; do sleep 0.05; done'}
   report: {shell: sleep 100, needs: [extract], sla: {within: 20s}}";
     let node = Node::with(&[("orders", workflow)]);
-    import_history(&node, &[("extract", 1), ("report", 60)]);
+    import_history(&node, &[("extract", 1), ("report", 22)]);
     node.output("trigger orders");
     let wait_for_alert = |texts: &[&str]| {
         let has_all = |alert: &Value| texts.iter().all(|word| alert.to_string().contains(word));
@@ -89,7 +89,7 @@ fn a_missed_sla_keeps_a_root_cause_that_has_since_ended() {
     };
     wait_for_alert(&["SlaAtRisk", "orders/extract"]);
     node.sandbox.write("open", "");
-    let miss = wait_for_alert(&["SlaMissed", "orders/report is running"]);
+    let miss = wait_for_alert(&["SlaMissed", "orders/extract ran"]);
     assert_eq!(miss["labels"]["root_cause"], "orders/extract");
 }
 
