@@ -150,12 +150,13 @@ fn the_table_rounds_times_to_the_nearest_minute() {
 #[test]
 fn the_table_lists_every_sla_at_risk_and_cuts_the_safe_ones_short() {
     let (sandbox, mut orders) =
-        (project(), "name: orders\nschedule: '0 1 * * *'\ntasks:\n".to_owned());
+        (project(), "name: orders\nschedule: '0 1 * * *'\nstart: 2026-03-21\ntasks:\n".to_owned());
     for (name, within) in [("rushed", "1s"), ("report", "2d")].repeat(40) {
         let number = orders.lines().count();
         writeln!(orders, "  {name}{number}: {{shell: 'true', sla: {{within: {within}}}}}").unwrap();
     }
     sandbox.write("workflows/orders.yaml", orders);
+    sandbox.write("history.csv", "workflow,task,scheduled_at,duration_s\nold,load,2026-03-20,60\n");
     let count = |more: &[&str]| {
         let table = forecast(&sandbox, &[&["--samples", "200"], more].concat());
         let slas = table.split("\n\n").nth(1).unwrap().to_owned();

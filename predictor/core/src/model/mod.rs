@@ -29,6 +29,7 @@ mod repair;
 mod samples;
 mod series;
 mod similar;
+mod task_key;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -65,6 +66,7 @@ pub use progress::ProgressReport;
 use repair::RepairModel;
 pub(crate) use repair::RepairTime;
 use series::Series;
+pub use task_key::TaskKey;
 
 /// How many recent runs per workflow are tracked, to group attempts by run.
 const MAX_RECENT_RUNS: usize = 256;
@@ -99,16 +101,6 @@ pub struct Models {
     pub(crate) duration_correlation: CorrelationModel,
     pub(crate) delay_correlation: CorrelationModel,
     workflows_learned: u32,
-}
-
-/// A task in one [`Models`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TaskKey(u32);
-
-impl TaskKey {
-    fn index(self) -> usize {
-        self.0 as usize
-    }
 }
 
 #[derive(Debug, Default)]
