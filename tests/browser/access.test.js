@@ -163,7 +163,7 @@ test("an alert is acknowledged and silenced", async () => {
   await press(row, "Silence");
   await press(page.getByRole("dialog"), "Silence");
   await follow(row, "Silenced");
-  await sees(section(page, "silences"), "alertname");
+  await sees(section(page, "silences"), "root_cause");
 });
 
 test("a user and a token are made, and the audit log tells of it", async () => {
