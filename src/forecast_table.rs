@@ -74,7 +74,9 @@ impl ForecastTable<'_> {
                 if failed { "failed".to_owned() } else { self.expected(row) },
                 self.range(row),
                 match (row.mend_by, row.spare()) {
-                    (Some(at), _) if at > self.as_of => format!("mend by {}", self.time(Some(at))),
+                    (Some(at), _) if at > self.as_of => {
+                        format!("mend by {}", self.clock().limit(at))
+                    }
                     (Some(_), _) => "mend now".to_owned(),
                     (_, Some(Millis(short @ ..0))) => format!("{} late", Millis(-short)),
                     (_, Some(spare)) => format!("{spare} early"),

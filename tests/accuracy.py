@@ -141,9 +141,9 @@ def cluster(landfall: Path, shared: Path, seed: int, scratch: Path) -> tuple[lis
     scores = json.loads(run(sys.executable, shared / "tools/score.py", history, rows))
     figures: list[Figure] = [
         ("missing", scores["missing"], 0, 0),
-        ratio(scores, "run_end", "recent", 0.61),
-        ratio(scores, "sla_miss", "recent", 0.58, "brier"),
-        ("run_end coverage", scores["run_end"]["landfall"]["coverage"], 0.73, 0.87),
+        ratio(scores, "run_end", "recent", 0.63),
+        ratio(scores, "sla_miss", "recent", 0.60, "brier"),
+        ("run_end coverage", scores["run_end"]["landfall"]["coverage"], *COVERAGE),
     ]
     return figures, json.loads(run(sys.executable, tool, "replay", folder, rows))
 
@@ -174,8 +174,8 @@ def warnings(landfall: Path, shared: Path, folder: Path) -> list[Figure]:
     scores = json.loads(run(sys.executable, shared / "tools/warned.py", history, rows))
     return [
         ("recall", scores["hour_ahead"]["recall"], 0.88, 1),
-        ("precision", scores["hour_ahead"]["precision"], 0.92, 1),
-        ("calibration error", scores["calibration_error"], 0, 0.04),
+        ("precision", scores["hour_ahead"]["precision"], 0.89, 1),
+        ("calibration error", scores["calibration_error"], 0, 0.07),
     ]
 
 

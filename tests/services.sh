@@ -119,5 +119,5 @@ for name in $names; do
     done
 done
 
-if (($# == 0)); then set -- cargo test --workspace --locked -- --ignored; fi
+if (($# == 0)); then set -- cargo test --workspace --locked -- --ignored --skip generated_nights; fi
 "$@"

@@ -53,7 +53,7 @@ fn verdict(explanation: &Explanation, clock: Clock<'_>) -> String {
         }
     };
     let mend = explanation.mend_by.map(|at| match at > explanation.as_of {
-        true => format!("rerun the failed task by {} to be on time", clock.time(at)),
+        true => format!("rerun the failed task by {} to be on time", clock.limit(at)),
         false => "even a rerun now is probably too late".to_owned(),
     });
     let mend = mend.map(|advice| format!("\n  It cannot land unless someone acts: {advice}."));
@@ -126,7 +126,7 @@ fn path(explanation: &Explanation, clock: Clock<'_>) -> Option<String> {
             contributing_factors(&step.estimate),
         ]
     });
-    let header = ["On path", "Task", "For slots", "Runs", "End", "Model", "Error", "Moved by"];
+    let header = ["On path", "Task", "For slots", "Runs", "Mean end", "Model", "Error", "Moved by"];
     (!explanation.path.is_empty()).then(|| section("Critical path", &header, &[0, 2, 3, 6], lines))
 }
 

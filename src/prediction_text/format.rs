@@ -16,10 +16,19 @@ pub struct Clock<'a> {
 impl Clock<'_> {
     /// Formats a time, with the date unless it is today, and seconds only where needed.
     pub fn time(self, moment: impl Into<Moment>) -> String {
-        let moment = moment.into();
+        self.rounded(moment.into(), true)
+    }
+
+    /// Like [`Self::time`], for the latest time to act, which must not be rounded up.
+    pub fn limit(self, moment: impl Into<Moment>) -> String {
+        self.rounded(moment.into(), false)
+    }
+
+    fn rounded(self, moment: Moment, may_round_up: bool) -> String {
         let soon = (moment - self.as_of).0.abs() < Millis::minutes(10).0;
         let unit = if soon { 1000 } else { Millis::minutes(1).0 };
-        let moment = Moment((moment.0 + unit / 2).div_euclid(unit) * unit);
+        let moment =
+            Moment((moment.0 + if may_round_up { unit / 2 } else { 0 }).div_euclid(unit) * unit);
         let today = moment.date(self.zone) == self.as_of.date(self.zone);
         let format = match (today, soon) {
             (true, true) => "%H:%M:%S",

@@ -17,7 +17,7 @@ pub fn risk_list(risks: &[Risk], clock: Clock<'_>) -> String {
             let _ =
                 write!(text, "\n      endangers {}, due {due}: {chance} on time", name(&sla.task));
             if let Some(at) = sla.mend_by {
-                let _ = write!(text, "; mend by {}", clock.time(at));
+                let _ = write!(text, "; mend by {}", clock.limit(at));
             }
         }
         if let Some(rest @ 1..) = risk.slas.len().checked_sub(MAX_SLAS) {

@@ -49,7 +49,7 @@ test("an SLA at risk leads to its cause, and clearing that lands it", async () =
   await sees(section(page, "trouble"), /Due .*\d\d:\d\d CST/);
   await follow(section(page, "trouble"), "finance/report");
 
-  await sees(section(page, "summary"), "has failed, and is retried in");
+  await sees(section(page, "summary"), "is being retried");
   await sees(section(page, "remedies"), "ingest/payments");
   const critical = await page.locator(".lane.critical a").allTextContents();
   assert.deepEqual(critical, ["ingest/payments", "finance/reconcile", "finance/report"]);

@@ -38,7 +38,7 @@ messages! {
         "{name} is {percent}% likely to fail: {evidence}",
         "{name} 的失败概率为 {percent}%：{evidence}";
     resize_pool(name, slots) = "Give the pool {name} {slots} slots",
-        "将资源池 {name} 扩至 {slots} 个槽位";
+        "将资源池 {name} 调整为 {slots} 个槽位";
     add_workers(slots, queue) = "Add {slots} slots to the queue {queue}",
         "为队列 {queue} 增加 {slots} 个槽位";
     try_remedy(action, before, after) =

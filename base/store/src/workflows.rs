@@ -1,5 +1,7 @@
 //! Per-workflow state: the cursor, the pause and boosts.
 
+use std::ops::RangeInclusive;
+
 use jiff::civil::Date;
 use landfall_model::time::Moment;
 use sqlx::AnyConnection;
@@ -42,6 +44,16 @@ pub(crate) const IS_WAIVED: &str = "EXISTS (SELECT 1 FROM sla_waivers w
 impl Store {
     pub async fn workflow_states(&self) -> Result<Vec<WorkflowState>> {
         sql!("FROM workflows").selecting::<WorkflowState>().all(&self.reader).await
+    }
+
+    /// Returns the waivers that last until `since` or later: each workflow, and its deadlines.
+    pub async fn sla_waivers(
+        &self,
+        since: Moment,
+    ) -> Result<Vec<(String, RangeInclusive<Moment>)>> {
+        let text = "SELECT workflow, since, until FROM sla_waivers WHERE until >= $1";
+        let rows: Vec<(String, Moment, Moment)> = sql!(text, since).all(&self.reader).await?;
+        Ok(rows.into_iter().map(|(workflow, since, until)| (workflow, since..=until)).collect())
     }
 
     /// Returns the unexpired boosts.

@@ -244,6 +244,24 @@ impl<'a> SimulationInput<'a> {
         )
     }
 
+    /// When an instance's attempt began or, for a sensor between two polls, when it became ready.
+    pub(crate) fn running_since(&self, instance: InstanceId) -> Option<Moment> {
+        let plan = self.plan();
+        let upstream_ends =
+            plan.upstream(instance).iter().map(|&parent| match self.dispatcher.progress(parent) {
+                Progress::Ended { at, .. } => at,
+                _ => self.as_of,
+            });
+        match self.dispatcher.progress(instance) {
+            Progress::Running { since, .. } => Some(since),
+            Progress::Waiting { failures: 0, not_before: Some(_) } => {
+                let ready = upstream_ends.fold(plan.tick(plan.run_of(instance)), Moment::max);
+                (ready < self.as_of).then_some(ready)
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn subject(&self, instance: InstanceId) -> Subject<'_> {
         let (own, plan) = (&self.instances[instance.index()], self.plan());
         let tick = plan.tick(plan.run_of(instance));

@@ -122,7 +122,7 @@ impl LiveForecast {
         let load = simulator.load(ends.fold(Millis::minutes(1), Millis::max).min(Millis::days(1)));
         let saturated = simulator.saturated_limits();
         let risks = risks(&input, models, &forecast);
-        let usual = input.instances.iter().map(|instance| models.mean_of_last_ten(instance.task));
+        let usual = input.plan().instances().map(|instance| simulator.usual_seconds(instance));
         let usual = usual.map(|seconds| Some(Millis::from_seconds(seconds?.into()))).collect();
         let expected = input
             .plan()

@@ -98,6 +98,7 @@ impl Past {
             landed_at: sla.landed_at,
         });
         records.outcomes = outcomes.collect();
+        records.waivers = store.sla_waivers(from).await?;
         let history = background::run_idle(|| builder.finish()).await??.history;
         Ok(Self { history, records, as_of: now, attempts_from })
     }

@@ -298,6 +298,7 @@ async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Recor
             .map(|(workflow, task, at)| ((workflow, task), at))
             .collect(),
         misses: store.sla_misses(since, now).await?,
+        waivers: store.sla_waivers(since).await?,
         incidents: store.open_incidents().await?,
         finished: store.finished_in_incidents().await?,
         repairs: store.repairs_since(since).await?,

@@ -68,6 +68,7 @@ impl Simulator<'_> {
         let is_slow = |since: Moment| {
             let (expected, done) = match self.models.arrival(task) {
                 Some(_) => return self.is_arrival_late(instance, since),
+                None if self.tables.running(instance).is_none() => return false,
                 None => {
                     (self.tables.work(input, instance), self.models.work(task, since, input.as_of))
                 }
@@ -75,10 +76,11 @@ impl Simulator<'_> {
             self.models.successes(task) >= MIN_SUCCESSES && is_past(&expected, done)
         };
         let elapsed = |since: Moment| (input.as_of - since).as_seconds() as f32;
+        let slow_since = input.running_since(instance).filter(|&since| is_slow(since));
+        if let Some(since) = slow_since {
+            return self.compare_with_usual(instance, Symptom::RunningSlow, elapsed(since));
+        }
         let (symptom, seconds) = match input.dispatcher.progress(instance) {
-            Progress::Running { since, .. } if is_slow(since) => {
-                (Symptom::RunningSlow, elapsed(since))
-            }
             Progress::Running { failures: 1.., .. } | Progress::Waiting { failures: 1.., .. } => {
                 (Symptom::Retrying, expected().median())
             }
@@ -109,7 +111,9 @@ impl Simulator<'_> {
 
     /// Detects an anomaly in the instance's expected duration.
     pub(super) fn unusual_estimate(&self, instance: InstanceId) -> Option<Anomaly> {
-        let usual = self.models.usual_duration(self.input.task(instance))?;
+        // How long a task waits for an arrival depends on its start, and says nothing by itself.
+        let usual = self.models.usual_duration(self.input.task(instance));
+        let usual = usual.filter(|_| self.tables.arrival(instance).is_none())?;
         let seconds = self.tables.duration(self.input, instance).median();
         let symptom = match seconds {
             _ if seconds > usual * UNUSUAL_FACTOR + MIN_GAP_SECONDS => Symptom::ExpectedLonger,

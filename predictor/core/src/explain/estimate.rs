@@ -31,6 +31,16 @@ impl Simulator<'_> {
             .into()
     }
 
+    /// Returns the mean of a task's last ten successes. For one that waits it is a median, since
+    /// a few late arrivals must not make lateness look usual.
+    pub fn usual_seconds(&self, instance: InstanceId) -> Option<f32> {
+        let task = self.input.task(instance);
+        match self.tables.arrival(instance) {
+            Some(_) => self.models.usual_duration(task),
+            None => self.models.mean_of_last_ten(task),
+        }
+    }
+
     pub fn estimate(&self, instance: InstanceId) -> Estimate {
         let (input, tables, subject) = (self.input, &self.tables, self.input.subject(instance));
         let duration = tables.duration(input, instance);

@@ -65,6 +65,7 @@ impl<'a> Recording<'a> {
         self.resources.clone_from(&models.contention().resources);
         for (instance, past) in self.instances.iter_mut().zip(&self.history.instances) {
             let key = keys[past.task as usize];
+            self.tasks[instance.task].waits_for_arrival |= models.is_sensor(key);
             let Some(member) = models.contention().member(key) else { continue };
             self.tasks[instance.task].member = Some(member);
             for attempt in &mut instance.attempts {

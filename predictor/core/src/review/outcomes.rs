@@ -1,6 +1,7 @@
 //! Decides which recorded instances had an SLA, and whether it was met.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::calendar::deadline;
@@ -18,6 +19,8 @@ pub struct StoredRecords {
     /// The tick and label of each run that Landfall ran or observed.
     pub own_runs: HashSet<(Moment, String)>,
     pub outcomes: Vec<StoredOutcome>,
+    /// Each workflow whose SLAs a pause waived, with the deadlines that this covers.
+    pub waivers: Vec<(String, RangeInclusive<Moment>)>,
 }
 
 pub struct StoredOutcome {
@@ -79,7 +82,9 @@ impl Recording<'_> {
                 let is_settled = landed_at.is_some()
                     || (deadline < self.as_of && self.is_held_by_failure(instance))
                     || (deadline < known_until && (own.has_row || own.blocked_by.is_some()));
+                let mut waivers = stored.waivers.iter();
                 let is_left_out = is_stored.contains(&instance)
+                    || waivers.any(|(name, due)| *name == task.workflow && due.contains(&deadline))
                     || (is_own_run && landed_at.unwrap_or(deadline) < recorded_until);
                 if is_settled && !is_skipped && !is_left_out {
                     let (owner, incident) = (task.owner(), None);

@@ -1,7 +1,6 @@
 //! What is known of the attempts that are running, and of the instances that wait for an arrival.
 
 use landfall_model::time::Moment;
-use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
 
 use crate::input::SimulationInput;
@@ -73,19 +72,7 @@ impl ArrivalTable {
         arrival: &Arrival,
     ) -> Self {
         let (plan, run) = (input.plan(), input.plan().run_of(instance));
-        let upstream_ends =
-            plan.upstream(instance).iter().map(|&parent| match input.dispatcher.progress(parent) {
-                Progress::Ended { at, .. } => at,
-                _ => input.as_of,
-            });
-        let waits_since = match input.dispatcher.progress(instance) {
-            Progress::Running { since, .. } => Some(since),
-            // A sensor between two polls.
-            Progress::Waiting { failures: 0, not_before: Some(_) } => {
-                Some(upstream_ends.fold(plan.tick(run), Moment::max))
-            }
-            _ => None,
-        };
+        let waits_since = input.running_since(instance);
         let origin = if arrival.is_after_start { waits_since } else { Some(plan.tick(run)) };
         let elapsed =
             waits_since.and(origin).map_or(0.0, |origin| (input.as_of - origin).as_seconds());

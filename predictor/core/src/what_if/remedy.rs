@@ -1,5 +1,7 @@
 //! Tries a few changes for an SLA at risk, and keeps those that help.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use landfall_model::sla::RiskRule;
 use landfall_model::time::Moment;
@@ -128,6 +130,16 @@ impl Simulator<'_> {
         let scarce = waits.iter().filter(|wait| !saturated.contains(&wait.limit)).take(MAX_LIMITS);
         candidates.extend(scarce.map(|wait| more_slots(&wait.limit, wait.slots)));
         let mut segments = paths.mean_segments();
+        let slowed = segments.iter().filter(|segment| segment.contention_seconds > 0.0);
+        let limits = slowed.flat_map(|segment| Limit::of(self.input.plan(), segment.instance));
+        let pools =
+            limits.filter(|limit| saturated.contains(&limit.0)).filter_map(|limit| match limit {
+                (Limit::Pool(name), slots, _) => Some((name, slots)),
+                _ => None,
+            });
+        let pools: BTreeSet<_> = pools.collect();
+        candidates
+            .extend(pools.iter().take(MAX_LIMITS).map(|(name, slots)| fewer_slots(name, *slots)));
         segments.retain(|segment| {
             matches!(self.input.dispatcher.progress(segment.instance), Progress::Waiting { .. })
                 && self.tables.arrival(segment.instance).is_none()
@@ -192,4 +204,15 @@ fn more_slots(limit: &Limit, slots: u32) -> RemedySteps {
         }
     };
     steps.into_iter().map(step).collect()
+}
+
+/// Returns steps that leave a half, then a quarter of a pool, so that its first tasks run faster.
+fn fewer_slots(pool: &str, slots: u32) -> RemedySteps {
+    let mut steps = [2, 4].map(|part| slots.div_ceil(part)).to_vec();
+    steps.dedup();
+    let step = |fewer: u32| {
+        let action = format!("shrink pool `{pool}` from {slots} slots to {fewer}");
+        (action, vec![Change::Pool { name: pool.to_owned(), slots: fewer }])
+    };
+    steps.into_iter().filter(|&fewer| fewer < slots).map(step).collect()
 }

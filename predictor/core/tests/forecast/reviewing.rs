@@ -131,8 +131,11 @@ fn a_stored_outcome_and_its_incident_come_before_the_attempts() {
         landed_at: Some(tick + Millis::minutes(105)),
         incident: Some(Charge { cause, incident: Some(7), acknowledge_seconds, mend_seconds }),
     };
-    let stored =
-        StoredRecords { own_runs: [(tick, String::new())].into(), outcomes: vec![outcome] };
+    let stored = StoredRecords {
+        waivers: Vec::new(),
+        own_runs: [(tick, String::new())].into(),
+        outcomes: vec![outcome],
+    };
     let review = review_with(&month(), &shop(), &stored);
     assert_eq!((review.missed, review.causes[0].missed), (5, 2));
     let paused = review.causes.iter().find(|record| record.incidents == [7]).unwrap();

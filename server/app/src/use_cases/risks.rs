@@ -31,6 +31,9 @@ pub struct EndangeredSla {
     pub deadline: String,
     pub importance: u8,
     pub on_time_probability: f64,
+    /// If it cannot land until someone reruns a task: the latest time to do so.
+    #[schema(format = DateTime)]
+    pub mend_by: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -55,6 +58,7 @@ pub async fn list_risks(
             deadline: view.time(sla.deadline.into()),
             importance: sla.importance,
             on_time_probability: sla.on_time_probability,
+            mend_by: sla.mend_by.map(|at| view.time(at.into())),
         });
         Risk {
             cause: risk.cause,

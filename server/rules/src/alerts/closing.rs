@@ -72,7 +72,7 @@ pub fn is_abandoned(
         || context.has_expired(deadline.unwrap_or(failure.ended_at))
 }
 
-/// Returns whether the root is a failure that someone has yet to mend.
+/// Returns whether the root is a failure or a pause that someone has yet to end.
 fn settle_root(
     context: &RuleContext<'_>,
     finished: &Finished<'_>,
@@ -84,9 +84,13 @@ fn settle_root(
     let Some((((workflow, task), tick), run)) =
         root.filter(|_| incident.kind != IncidentKind::Stuck)
     else {
-        let mended_at = (!is_active).then(|| incident.mended_at.unwrap_or(context.now));
+        // A pause lasts beyond the deadline that it threatened.
+        let paused = incident.root.strip_prefix("workflow:");
+        let is_paused = paused.is_some_and(|name| context.snapshot.pauses.contains_key(name));
+        let mended_at =
+            (!is_active && !is_paused).then(|| incident.mended_at.unwrap_or(context.now));
         set_mended(incident, mended_at);
-        return false;
+        return is_paused;
     };
     let failure = context.failed_instance(run, task);
     if incident.mended_at.is_none() || failure.is_some() {

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use landfall_alerting::{Alert, annotation};
-use landfall_engine::WorkflowPause;
 use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::{InstanceId, RunId};
@@ -56,15 +55,16 @@ pub fn sla_deadlines(context: &RuleContext<'_>) -> impl Iterator<Item = (Instanc
     let due = instances
         .filter_map(|instance| Some((instance, context.plan.sla_deadline(instance)?.deadline)));
     due.filter(|&(instance, deadline)| {
-        let pause = context.snapshot.pause_of(context.plan.run_of(instance));
-        // The misses of ticks without a run are only recorded.
-        let is_over = context.run_key(instance).is_none() && deadline < context.now;
-        pause.is_none_or(|pause| !is_over && !is_waived(pause, deadline))
+        let (run, mut waivers) = (context.plan.run_of(instance), context.records.waivers.iter());
+        // The miss of a tick that will get no run by itself is only recorded.
+        let is_over = deadline < context.now
+            && context.run_key(instance).is_none()
+            && context.snapshot.pause_of(run).is_some()
+            && context.snapshot.resumption(run).is_none();
+        !is_over
+            && !waivers
+                .any(|(name, due)| due.contains(&deadline) && name == context.names(instance).0)
     })
-}
-
-pub fn is_waived(pause: WorkflowPause, deadline: Moment) -> bool {
-    pause.waives_slas && pause.until.is_none_or(|until| deadline <= until)
 }
 
 /// Returns the deadlines of created runs, and of each workflow's next run if it ticks soon enough.

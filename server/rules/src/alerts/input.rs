@@ -1,6 +1,7 @@
 //! What the alert rules read.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 
 use landfall_engine::Snapshot;
 use landfall_live::LiveForecast;
@@ -32,6 +33,8 @@ pub struct Records {
     /// By workflow and task.
     pub later_successes: HashMap<(String, String), Moment>,
     pub misses: Vec<SlaMiss>,
+    /// Each workflow whose SLAs a pause has waived, with the deadlines that this covers.
+    pub waivers: Vec<(String, RangeInclusive<Moment>)>,
     /// The open incidents as stored, for what messages and acknowledgements have added to them.
     pub incidents: Vec<Incident>,
     pub finished: Vec<FinishedInstance>,

@@ -1,7 +1,6 @@
 //! Words the simulated remedy of an SLA.
 
 use landfall_alerting::{Text, catalogue};
-use landfall_predictor::explain::Limit;
 use landfall_predictor::what_if::Change;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
@@ -16,12 +15,9 @@ const HARM_THRESHOLD: f64 = 0.25;
 pub fn simulated(context: &RuleContext<'_>, instance: InstanceId) -> Option<Text> {
     let remedies = context.input.live_forecast?.remedies.borrow();
     let remedy = remedies.get(&context.instance_name(instance))?;
-    let is_saturated = |limit| contention::is_saturated(context, &limit);
     let bottleneck = contention::bottleneck(context, instance);
     let is_running = matches!(context.progress(bottleneck), Progress::Running { .. });
     let action = match remedy.changes.first()? {
-        Change::Pool { name, .. } if is_saturated(Limit::Pool(name.clone())) => return None,
-        Change::Workers { queue, .. } if is_saturated(Limit::Queue(queue.clone())) => return None,
         // A task cannot be made faster in a run that is under way.
         Change::Slower { .. } if is_running => return None,
         Change::Pool { name, slots } => catalogue::resize_pool(&name, &slots),

@@ -14,6 +14,8 @@ fn paused(minutes: i64, pause: WorkflowPause) -> Scenario {
     scenario.at("00:10").succeed("sync/copy").at("01:00").take_mails();
     scenario.paused = vec!["sync"];
     let pause = WorkflowPause { first_tick: Some(time("06:00")), ..pause };
+    let waiver = ("sync".to_owned(), time("01:00")..=time("23:00"));
+    scenario.records.waivers.extend(pause.waives_slas.then_some(waiver));
     scenario.snapshot.pauses.insert("sync".to_owned(), pause);
     scenario.replan();
     scenario
@@ -31,6 +33,7 @@ fn the_owner_hears_of_a_pause_once_and_its_slas_stay_in_sight() {
     scenario.at("14:00").expect_mails([]);
     let status = scenario.status("sync/copy").unwrap();
     assert_eq!((status.verdict, status.deadline), (Verdict::Paused, time("19:00")));
+    assert!(scenario.stored_incidents.values().all(|incident| incident.mended_at.is_none()));
 }
 
 #[test]

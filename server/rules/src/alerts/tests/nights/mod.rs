@@ -37,7 +37,7 @@ struct Figures {
 #[test]
 #[ignore = "takes minutes, and needs generated nights: run tests/nights.py"]
 fn generated_nights() {
-    let Some(folder) = std::env::var_os("LANDFALL_NIGHTS").map(PathBuf::from) else { return };
+    let folder = PathBuf::from(std::env::var_os("LANDFALL_NIGHTS").expect("run tests/nights.py"));
     let project = Arc::new(Project::load(&folder).unwrap());
     let file = std::fs::File::open(folder.join("history.csv")).unwrap();
     let history: History = history::read(file, &project.definitions.timezone).unwrap().history;
