@@ -182,3 +182,18 @@ fn real_processes_meet_an_sla_under_forecast_and_miss_it_under_declared() {
     assert!(meets_its_sla("forecast"));
     assert!(!meets_its_sla("declared"));
 }
+
+#[test]
+fn a_pages_what_if_applies_to_the_run_on_that_page() {
+    let workflow = "name: orders\nschedule: '0 */6 * * *'\ntasks:
+  extract: {shell: 'true'}
+  report: {shell: 'true', needs: [extract], sla: {within: 2h}}";
+    let node = Node::with(&[("orders", workflow)]);
+    let rows = node.get("forecast?task=report");
+    let third: jiff::Timestamp =
+        rows["items"][2]["scheduled_at"].as_str().unwrap().parse().unwrap();
+    let line = format!("POST /previews/what-if/orders/report?tick={}", third.as_millisecond());
+    let page = node.ask(&line, json!({"change": "failed", "subject": "orders/extract"}));
+    let listed: Vec<_> = page.as_str().unwrap().split("orders/report").skip(1).collect();
+    assert!(listed.len() == 1 && listed[0].contains("never"), "{page}");
+}

@@ -69,7 +69,9 @@ with DAG("deferring", schedule=None, **DATES):
 with DAG("vendor", schedule=None, **DATES):
     # A busy Airflow fails it if the result of one poke arrives after the next is due.
     retries = {"retries": 9, "retry_delay": timedelta(seconds=1)}
-    wait = Arrival(task_id="wait", mode="reschedule", poke_interval=10, priority_weight=9, **retries)
+    wait = Arrival(
+        task_id="wait", mode="reschedule", poke_interval=10, priority_weight=9, **retries
+    )
     wait >> EmptyOperator(task_id="report")
 
 with DAG("choosing", schedule=None, **DATES):
