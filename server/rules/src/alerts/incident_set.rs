@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use landfall_alerting::catalogue;
 use landfall_model::time::{Millis, Moment};
 use landfall_store::{HeldUp, Incident, IncidentKey, IncidentKind};
 
@@ -99,7 +100,10 @@ impl IncidentSet {
             let step = Millis::minutes(1).min(Millis(incident.delay.0 / 10));
             let has_grown = incident.kind != IncidentKind::Failed
                 && (cause.delay.0 - incident.delay.0) > step.0;
-            if cause.kind == IncidentKind::Failed || has_grown {
+            // A task that has just been cleared has lost its diagnosis, which the incident keeps.
+            let says_less = incident.kind == IncidentKind::Failed
+                && cause.past_text.english == catalogue::did_fail(&cause.root).english;
+            if (cause.kind == IncidentKind::Failed && !says_less) || has_grown {
                 (incident.kind, incident.delay) = (cause.kind, incident.delay.max(cause.delay));
                 incident.cause.clone_from(&cause.past_text.english);
                 incident.cause_zh.clone_from(&cause.past_text.chinese);
