@@ -24,8 +24,8 @@ const WORKFLOW = {
 };
 /** Each is the address of a page without what varies in it. */
 const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /alerts /alerts/deliveries
-  /alerts/silences /backfills /capacity /edit /incidents /incidents/* /releases /releases/* /runs
-  /review /runs/* /runs/*/tasks/* /slas /slas/*/* /workflows /workflows/*
+  /alerts/silences /backfills /capacity /edit /incidents /incidents/* /releases /releases/*
+  /review /runs /runs/* /runs/*/tasks/* /slas /slas/*/* /workflows /workflows/*
   /workflows/*/tasks/*`.split(/\s+/);
 
 const site = new Site();
@@ -199,6 +199,6 @@ test("the address that the demo prints logs in with one press", async (t) => {
   await page.goto(address);
   await press(page, "Log in");
   await follow(page, "finance/revenue_report");
-  await sees(section(page, "record"), "of its last 60 landings");
+  await sees(section(page, "record"), "of its last 60 runs");
   await page.close();
 });
