@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::civil::Time;
 use jiff::tz::TimeZone;
+use landfall_model::table::Lineage;
 use landfall_model::time::{Millis, Moment, Tick};
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +81,7 @@ pub struct Task {
     pub is_serial: bool,
     /// Earlier names, whose history this task keeps: `task`, or `workflow/task`.
     pub renamed_from: Vec<String>,
+    pub lineage: Lineage,
 }
 
 /// A dependency of one task on another.
@@ -218,6 +220,7 @@ impl Task {
             rerun: Rerun::default(),
             is_serial: false,
             renamed_from: Vec::new(),
+            lineage: Lineage::default(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use landfall_model::table::{Lineage, Table};
 use landfall_scheduler::workflow::{Due, Rerun, Retry, Sla, Task, When, Window};
 use landfall_spec::Action;
 
@@ -76,6 +77,10 @@ impl TaskDraft {
             }),
             is_serial: action.as_ref().is_some_and(Action::keeps_position),
             renamed_from: own.renamed_from,
+            lineage: Lineage::new(
+                own.reads.iter().map(|name| Table::named(name)),
+                own.writes.iter().map(|name| Table::named(name)),
+            ),
             ..default
         };
         if task.retry.max_delay.is_some_and(|longest| longest < task.retry.delay) {

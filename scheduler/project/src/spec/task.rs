@@ -26,6 +26,12 @@ pub struct TaskKeys {
     /// Earlier names, as `task` or `workflow/task`, whose history this task keeps.
     #[serde(default)]
     pub renamed_from: Vec<String>,
+    /// Tables that it reads, besides those found in its SQL.
+    #[serde(default)]
+    pub reads: Vec<String>,
+    /// Tables that it writes, besides those found in its SQL.
+    #[serde(default)]
+    pub writes: Vec<String>,
     /// Makes a task for each item, which `${{ item }}` or `${{ item.KEY }}` then names.
     #[serde(rename = "for_each")]
     _for_each: Option<FromTree<Vec<serde_json::Value>>>,
