@@ -14,5 +14,6 @@ for name in simulation dispatch live scale pages storm soak; do
 done
 run tests/services.sh --only postgres cargo bench --quiet --workspace --bench cluster
 run tests/services.sh --only mysql,postgres cargo bench --quiet --workspace --bench sync
+run tests/services.sh --only postgres,dbt benches/dbt.sh
 run tests/services.sh --only postgres benches/airflow.sh
 exit "$status"

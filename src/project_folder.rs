@@ -3,17 +3,33 @@
 use std::path::Path;
 
 use jiff::tz::TimeZone;
+use landfall_engine::DbtParser;
 use landfall_project::{Diagnostics, Project, Severity, Sources};
 
-use crate::failure::Failure;
+use crate::failure::{BadInput, Failure};
 
 /// Loads the project and prints its warnings, or fails with every diagnostic.
 pub fn load(directory: &Path) -> Result<Project, Failure> {
-    let project = Project::load(directory).map_err(invalid_project)?;
+    let project = try_load(directory)?.map_err(invalid_project)?;
     for warning in &project.warnings.0 {
         eprintln!("{warning}\n");
     }
     Ok(project)
+}
+
+/// Loads the project, and has dbt parse its `dbt` tasks, if it has any.
+pub fn try_load(directory: &Path) -> Result<Result<Project, Diagnostics>, Failure> {
+    match Project::load(directory) {
+        Err(errors) if errors.lack_dbt_graph() => Ok(Project::from_sources(&sources(directory)?)),
+        loaded => Ok(loaded),
+    }
+}
+
+/// Reads the files that a release of the folder would have.
+pub fn sources(directory: &Path) -> Result<Sources, Failure> {
+    let sources = Sources::read(directory).bad_input()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(DbtParser::for_command(directory).with_graphs(&sources)).bad_input()
 }
 
 pub fn invalid_project(diagnostics: Diagnostics) -> Failure {

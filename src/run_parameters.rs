@@ -11,7 +11,7 @@ pub struct RunParameters {
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
     params: Vec<(String, String)>,
     /// Make this sync task accept its source's current columns and, if incremental, replace all of
-    /// the sink's rows; may be repeated
+    /// the sink's rows, or rebuild this dbt model; may be repeated
     #[arg(long, value_name = "TASK")]
     full_refresh: Vec<String>,
 }

@@ -19,7 +19,7 @@ use tokio::sync::broadcast::Receiver;
 use tokio::time::timeout;
 
 use crate::failure::{BadInput, Failure};
-use crate::project_folder::invalid_project;
+use crate::project_folder::{self, invalid_project};
 use crate::run_parameters::RunParameters;
 use crate::service_options::{Database, StopSignals, failure};
 
@@ -47,7 +47,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let sources = Sources::read(&arguments.directory).bad_input()?;
+    let sources = project_folder::sources(&arguments.directory)?;
     let project = Project::from_sources_leniently(&sources).map_err(invalid_project)?;
     let name = &arguments.workflow;
     let Some(workflow) = project.definitions.workflows.get(name) else {

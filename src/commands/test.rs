@@ -26,7 +26,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::remote::test_run;
 use crate::client::Remote;
 use crate::failure::{BadInput, Failure};
-use crate::project_folder::{invalid_project, pluralize};
+use crate::project_folder::{self, invalid_project, pluralize};
 use crate::run_parameters::assignment;
 use crate::time_arguments::moment;
 
@@ -70,7 +70,7 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let sources = Sources::read(&arguments.directory).bad_input()?;
+    let sources = project_folder::sources(&arguments.directory)?;
     let project = Project::from_sources_leniently(&sources).map_err(invalid_project)?;
     let run = if arguments.on_worker { run_on_worker } else { run_here };
     let (name, (ds, ended)) = (&arguments.task, run(&arguments, &project, &sources)?);
@@ -139,7 +139,7 @@ fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Att
         project_folder: Some(arguments.directory.clone()),
         connections: Arc::new(connections(project, details, &arguments.real).bad_input()?),
         test_run: true,
-        owner: task.owner.clone(),
+        owner: details.acts_for.clone(),
         workflow: workflow.name.clone(),
         task: task.name.clone(),
         run: "test".to_owned(),

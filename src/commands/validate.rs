@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
-use landfall_project::{Diagnostics, Project};
+use landfall_project::Diagnostics;
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::project_folder::{invalid_project, pluralize};
+use crate::project_folder::{invalid_project, pluralize, try_load};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,7 +28,7 @@ enum Format {
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
     let mut out = io::stdout().lock();
-    let project = match (Project::load(&arguments.directory), arguments.format) {
+    let project = match (try_load(&arguments.directory)?, arguments.format) {
         (Ok(project), _) => project,
         (Err(diagnostics), Format::Text) => return Err(invalid_project(diagnostics)),
         (Err(diagnostics), Format::Json) => {

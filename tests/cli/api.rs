@@ -3,6 +3,7 @@
 mod access;
 mod alerting;
 mod all_routes;
+mod dbt;
 mod drafts;
 mod features;
 mod following;

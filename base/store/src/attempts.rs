@@ -75,6 +75,9 @@ pub struct AttemptEnd {
     pub again_at: Option<Moment>,
     /// When the first poll began. The last poll is recorded as starting then.
     pub since: Option<Moment>,
+    /// Text files by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub artifacts: BTreeMap<String, String>,
 }
 
 impl Attempt {
@@ -118,6 +121,7 @@ impl AttemptEnd {
             mark,
             again_at,
             since,
+            artifacts: BTreeMap::new(),
         }
     }
 }
@@ -169,6 +173,19 @@ impl Store {
         let query = sql!("SELECT body FROM previews WHERE attempt = $1", attempt);
         Ok(query.first(&self.reader).await?.map(|(body,)| body))
     }
+
+    /// Returns the name and size of each of an attempt's artifacts, by name.
+    pub async fn artifacts(&self, attempt: AttemptKey) -> Result<Vec<(String, u64)>> {
+        let text = "SELECT name, CAST(length(bytes) AS BIGINT) FROM artifacts
+                    WHERE attempt = $1 ORDER BY name";
+        sql!(text, attempt).all(&self.reader).await
+    }
+
+    pub async fn artifact(&self, attempt: AttemptKey, name: &str) -> Result<Option<Vec<u8>>> {
+        let query =
+            sql!("SELECT bytes FROM artifacts WHERE attempt = $1 AND name = $2", attempt, name);
+        Ok(query.first(&self.reader).await?.map(|(bytes,)| bytes))
+    }
 }
 
 pub(crate) async fn start(connection: &mut AnyConnection, attempt: &Attempt) -> Result<u64> {
@@ -219,6 +236,11 @@ pub(crate) async fn end(
     if let Some(preview) = end.preview.as_ref().filter(|_| changed > 0) {
         let text = "INSERT INTO previews (attempt, written_at, body) VALUES ($1, $2, $3)";
         sql!(text, id, at, preview).run(&mut *connection).await?;
+    }
+    for (name, contents) in end.artifacts.iter().filter(|_| changed > 0) {
+        let text =
+            "INSERT INTO artifacts (attempt, name, written_at, bytes) VALUES ($1, $2, $3, $4)";
+        sql!(text, id, name, at, contents.as_bytes().to_vec()).run(&mut *connection).await?;
     }
     if let Some(since) = end.since.filter(|_| changed > 0) {
         let text = "UPDATE attempts

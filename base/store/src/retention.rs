@@ -12,7 +12,7 @@ use crate::{LastKeys, ReleaseKey, Result, RunKey, Store, Term};
 pub struct Cutoffs {
     /// Runs and their records, incidents, imported attempts, and unused releases.
     pub history: Moment,
-    /// Logs, log matches, diagnoses and previews.
+    /// Logs, log matches, diagnoses, previews and artifacts.
     pub logs: Moment,
     /// Test runs, replies, idempotency keys, expired boosts, gone workers and unreferenced files.
     pub transient: Moment,
@@ -44,6 +44,7 @@ impl Store {
         for (table, key, age, cutoff) in [
             ("logs", "attempt, start", "written_at", logs),
             ("previews", "attempt", "written_at", logs),
+            ("artifacts", "attempt, name", "written_at", logs),
             ("diagnoses", "attempt", "written_at", logs),
             ("log_matches", "attempt, rule", "written_at", logs),
             (
@@ -84,6 +85,7 @@ pub(crate) async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> R
         "DELETE FROM backfill_undos WHERE run = $1",
         "DELETE FROM logs WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM previews WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
+        "DELETE FROM artifacts WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM marks WHERE run = $1 AND (workflow = '' OR EXISTS (
              SELECT 1 FROM marks later
              WHERE later.workflow = marks.workflow AND later.task = marks.task AND later.tick > marks.tick))",

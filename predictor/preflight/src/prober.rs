@@ -211,9 +211,9 @@ impl Prober {
     /// Builds an attempt like the task's own, without upstream outputs.
     fn attempt(&self, snapshot: &Snapshot, instance: InstanceId, (run, task, _): &Key) -> Attempt {
         let (settings, project) = (self.engine.settings(), &snapshot.project);
-        let (planned, owner) =
-            (snapshot.graph.run_of(instance), &snapshot.graph.task(instance).owner);
+        let planned = snapshot.graph.run_of(instance);
         let details = &project.details[&planned.workflow.name].tasks[task];
+        let owner = &details.acts_for;
         let mut masker = settings.masker.clone();
         project.mask_secrets(&mut masker, &settings.project_folder);
         Attempt {

@@ -41,7 +41,7 @@ pub use heap::{pin_mmap_threshold, with_heap_trim};
 pub use host::host_name;
 pub use operations::release_digest;
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
-pub use releases::{LoadedRelease, ReleaseFolders, SecretFiles};
+pub use releases::{DbtParser, LoadedRelease, ReleaseFolders, SecretFiles};
 pub use reply::{Affected, Effect, Published, Reply};
 pub use service::Service;
 pub use settings::{Mode, Settings, Slots, WorkerSettings};

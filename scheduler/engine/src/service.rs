@@ -62,9 +62,10 @@ impl Service {
         if let Some(sources) = sources {
             let note = engine.settings().first_note.clone();
             let publication = Publication { note, over_rollback, folder_digest: None };
-            let command = Command::Publish { files: engine.stage(sources).await?, publication };
-            first_publication =
-                Some(engine.enqueue(Actor::unrestricted("landfall"), command).await?);
+            let actor = Actor::unrestricted("landfall");
+            let command =
+                Command::Publish { files: engine.stage(&actor, sources).await?, publication };
+            first_publication = Some(engine.enqueue(actor, command).await?);
         }
         let leader = tokio::spawn(Leader::new(engine.clone(), requests, backend).run());
         let mut probe = JoinSet::new();

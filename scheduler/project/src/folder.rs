@@ -18,6 +18,10 @@ const PRIVATE_FOLDERS: [&str; 2] = [".landfall", ".git"];
 const DEFAULT_IGNORES: [&str; 8] =
     [".#*", "\\#*#", "*~", ".*.sw[a-p]", ".DS_Store", "*.log", "nohup.out", "__pycache__/"];
 
+/// What dbt writes beside a `dbt_project.yml`, and the file that shows a `target` of another name.
+const DBT_OUTPUTS: [&str; 3] = ["target", "logs", ".user.yml"];
+const DBT_TARGET_MARKER: &str = "partial_parse.msgpack";
+
 pub(crate) struct ProjectFolder {
     root: PathBuf,
     ignored: Gitignore,
@@ -76,6 +80,7 @@ impl ProjectFolder {
         !self.has(path)
             && !path.split('/').any(|part| PRIVATE_FOLDERS.contains(&part))
             && !self.ignored.matched_path_or_any_parents(path, false).is_ignore()
+            && !folders.clone().chain([path]).any(|path| self.is_dbt_output(path))
             && folders
                 .filter(|folder| self.has(folder))
                 .all(|folder| self.resolve(folder).is_ok_and(|real| real.is_dir()))
@@ -127,7 +132,7 @@ impl ProjectFolder {
         let plain = full.symlink_metadata().ok().filter(|metadata| !metadata.is_symlink());
         let is_folder = plain.as_ref().map_or_else(|| full.is_dir(), fs::Metadata::is_dir);
         let is_ignored = !path.is_empty() && self.ignored.matched(path, is_folder).is_ignore();
-        if is_ignored || !(walk.wanted)(path, is_folder) {
+        if is_ignored || self.is_dbt_output(path) || !(walk.wanted)(path, is_folder) {
             return Ok(());
         }
         walk.seen += usize::from(!path.is_empty());
@@ -166,6 +171,17 @@ impl ProjectFolder {
         }
         walk.ancestors.pop();
         Ok(())
+    }
+
+    /// Whether dbt writes this path when someone runs it in a project's folder.
+    fn is_dbt_output(&self, path: &str) -> bool {
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        // A file's name nearly always has a dot, so this spares most lookups.
+        let is_output = DBT_OUTPUTS.contains(&name)
+            || !name.is_empty()
+                && !name.contains('.')
+                && self.has(&format!("{path}/{DBT_TARGET_MARKER}"));
+        is_output && self.root.join(parent).join("dbt_project.yml").is_file()
     }
 
     fn resolve(&self, path: &str) -> Result<PathBuf, SourceError> {

@@ -20,6 +20,7 @@ mod yaml;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
+pub use load::DbtRequest;
 pub use monitoring::{Heartbeat, LogRule, Monitoring, Pattern};
 pub use observed::{Airflow, AirflowLogin, ObservedSource, ObservedTask, ObservedWorkflow};
 pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};

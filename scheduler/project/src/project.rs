@@ -48,6 +48,9 @@ pub struct WorkflowDetails {
 #[non_exhaustive]
 pub struct TaskDetails {
     pub action: Action,
+    /// The owner whose account and secrets it uses. That is its own, except that a dbt node cannot
+    /// gain another's rights by naming them in its `meta`.
+    pub acts_for: Option<String>,
     pub params: Params,
     pub env: Env,
     pub probes: Probes,

@@ -50,6 +50,12 @@ impl Sources {
     pub const MAX_FILES: usize = 50_000;
     pub const MAX_FILE_BYTES: u64 = 64 << 20;
     pub const MAX_TOTAL_BYTES: u64 = 256 << 20;
+    /// The folder of the files that Landfall derives from the others. Users cannot supply them.
+    pub(crate) const GENERATED: &str = ".landfall/";
+
+    pub fn is_generated(path: &str) -> bool {
+        path.starts_with(Self::GENERATED)
+    }
 
     /// Copies the files into a folder that has none of them.
     pub fn write(&self, folder: &Path) -> io::Result<()> {

@@ -33,6 +33,9 @@ pub struct Logs {
     /// Wait for the task to start, and print until its attempt ends
     #[arg(long, short)]
     follow: bool,
+    /// Print a file that the attempt left, such as run_results.json, and not its log
+    #[arg(long, value_name = "NAME", conflicts_with = "follow")]
+    artifact: Option<String>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -48,9 +51,13 @@ pub struct Rows {
     remote: Remote,
 }
 
-pub fn logs(Logs { choice, follow, remote }: Logs) -> Result<(), Failure> {
+pub fn logs(Logs { choice, follow, artifact, remote }: Logs) -> Result<(), Failure> {
     let client = remote.connect()?;
     let attempt = choice.find(&client, follow)?;
+    if let Some(name) = artifact {
+        let path = ["attempts", &attempt.to_string(), "artifacts", &name];
+        return relay(client.send(client.request(Method::GET, &path))?);
+    }
     let request = client.request(Method::GET, &["attempts", &attempt.to_string(), "log"]);
     let log = client.send(request.query(&LogQuery { follow: Some(follow), offset: None }))?;
     if remote.format == Format::Table {

@@ -6,13 +6,13 @@ use anyhow::anyhow;
 use clap::{Args, Subcommand};
 use landfall_app::use_cases::questions::{WhatIf, WhatIfPublished};
 use landfall_app::use_cases::releases::{Publication, Published, Release, ReleaseFile, Upload};
-use landfall_project::{Project, Sources};
+use landfall_project::Project;
 
 use crate::client::output::{Limit, fields, optional, time};
 use crate::client::{Client, Remote};
-use crate::failure::{BadInput as _, Failure};
+use crate::failure::Failure;
 use crate::live_forecast::{effect, effect_of_release};
-use crate::project_folder::{invalid_project, pluralize};
+use crate::project_folder::{self, invalid_project, pluralize};
 
 #[derive(Args)]
 pub struct Publish {
@@ -66,7 +66,7 @@ pub fn publish(
     Publish { files, note, partial, dry_run, mut remote }: Publish,
 ) -> Result<(), Failure> {
     remote.directory = remote.directory.or(files.clone());
-    let sources = Sources::read(&files.unwrap_or_else(|| remote.project())).bad_input()?;
+    let sources = project_folder::sources(&files.unwrap_or_else(|| remote.project()))?;
     if !partial {
         Project::from_sources(&sources).map_err(invalid_project)?;
     }

@@ -9,6 +9,7 @@ mod connectivity;
 mod connector;
 mod context;
 pub mod database;
+mod dbt;
 mod incremental;
 mod inspection;
 mod jobs;

@@ -14,7 +14,8 @@ use tokio::sync::mpsc;
 use crate::client::SpawnerClient;
 use crate::environment::{Variables, inherited_variables};
 use crate::live::LiveAttempt;
-use crate::protocol::{Deadline, SpawnerEvent, SpawnerRequest};
+use crate::protocol::{Deadline, Launch, SpawnerEvent, SpawnerRequest};
+use crate::shared::SharedProcesses;
 use crate::{RunnerError, RunnerSettings};
 
 /// Every attempt that is started gets exactly one `Ended`, which is its last event.
@@ -42,6 +43,7 @@ pub struct Driver {
     inherited: Variables,
     outputs: PathBuf,
     live: HashMap<u64, LiveAttempt>,
+    shared: SharedProcesses,
     unsent: VecDeque<RunnerEvent>,
     lease: Option<Deadline>,
     is_stopping: bool,
@@ -69,6 +71,7 @@ impl Driver {
             inherited: inherited_variables(),
             outputs,
             live: HashMap::new(),
+            shared: SharedProcesses::default(),
             unsent: VecDeque::new(),
             lease: None,
             is_stopping: false,
@@ -134,25 +137,34 @@ impl Driver {
         // Other users' tasks can write in the folder, so they must not be able to guess the name.
         let output = self.outputs.join(format!("{:016x}", RandomState::new().hash_one(id)));
         match LiveAttempt::prepare(attempt, &self.inherited, output) {
-            Ok((live, launch)) => {
+            Ok((live, mut launch, shared)) => {
                 self.live.insert(id, live);
-                self.spawner.request(&SpawnerRequest::Start(Box::new(launch)));
+                let shared = shared.and_then(|shared| self.shared.join(shared, &mut launch));
+                shared.into_iter().chain([launch]).for_each(|launch| self.launch(launch));
             }
             Err(reason) => self.end(id, AttemptResult::new(AttemptStatus::Failed, reason)),
         }
+    }
+
+    fn launch(&mut self, launch: Launch) {
+        self.spawner.request(&SpawnerRequest::Start(Box::new(launch)));
     }
 
     fn handle_event(&mut self, spawner_event: SpawnerEvent) {
         match spawner_event {
             SpawnerEvent::Ready | SpawnerEvent::NotIsolated(_) => {}
             SpawnerEvent::Began { id, pid } => {
-                self.unsent.push_back(RunnerEvent::Began { id, pid })
+                self.unsent
+                    .extend(self.live.contains_key(&id).then_some(RunnerEvent::Began { id, pid }));
             }
             SpawnerEvent::Output { id, bytes } => {
                 let text = self.live.get_mut(&id).map(|live| live.log.push(&bytes));
                 self.log(id, text.unwrap_or_default());
             }
             SpawnerEvent::Ended { id, outcome, usage } => {
+                if let Some(again) = self.shared.ended(id, &outcome) {
+                    self.launch(again);
+                }
                 if let Some(mut live) = self.live.remove(&id) {
                     self.log(id, live.log.finish());
                     self.end(id, live.finish(outcome, usage, self.is_stopping));
@@ -172,6 +184,7 @@ impl Driver {
             return Ok(false);
         }
         self.spawner = SpawnerClient::open(&self.settings).await?;
+        self.shared.clear();
         for (id, mut live) in std::mem::take(&mut self.live) {
             self.log(id, live.log.finish());
             let _ = live.output.take(0);
@@ -201,7 +214,8 @@ impl Driver {
 fn reset_outputs(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         // Leftovers that cannot be removed are harmless.
-        let _ = fs::remove_file(entry?.path());
+        let path = entry?.path();
+        let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
     }
     let is_root = nix::unistd::Uid::effective().is_root();
     fs::set_permissions(folder, Permissions::from_mode(if is_root { 0o1733 } else { 0o700 }))

@@ -13,6 +13,7 @@ mod log;
 mod outputs;
 mod protocol;
 mod settings;
+mod shared;
 mod spawner;
 
 pub use driver::RunnerEvent;

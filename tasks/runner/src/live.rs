@@ -1,11 +1,13 @@
 //! A running attempt: builds its process, and turns the outcome into a result.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::SignedDuration;
 use landfall_model::state::AttemptStatus;
-use landfall_spec::{Attempt, AttemptResult, JobReport, Usage};
+use landfall_spec::{
+    Attempt, AttemptResult, JobReport, MAX_ARTIFACT_BYTES, ProcessSpec, SharedProcess, Usage,
+};
 use nix::sys::signal::Signal;
 
 use crate::OutputFile;
@@ -13,9 +15,10 @@ use crate::account::Account;
 use crate::environment::{Variables, task_variables};
 use crate::log::Log;
 use crate::protocol::{Launch, ProcessOutcome};
+use crate::shared::SharedLaunch;
 
-/// Large enough for the largest preview with every character escaped.
-const MAX_REPORT_BYTES: usize = 16 << 20;
+/// Large enough for the largest preview or two of the largest artifacts, with their escapes.
+const MAX_REPORT_BYTES: usize = 4 * MAX_ARTIFACT_BYTES;
 
 pub struct LiveAttempt {
     pub log: Log,
@@ -25,39 +28,47 @@ pub struct LiveAttempt {
 }
 
 impl LiveAttempt {
-    /// Builds the process to launch. The error message is masked.
+    /// Builds the process to launch, and any that it shares. The error message is masked.
     pub fn prepare(
         attempt: &Attempt,
         inherited: &Variables,
         output: PathBuf,
-    ) -> Result<(Self, Launch), String> {
+    ) -> Result<(Self, Launch, Option<SharedLaunch>), String> {
         let account = attempt.account.as_deref().map(Account::named).transpose();
         let account = account.map_err(|error| attempt.masker.mask(&error.to_string()))?.flatten();
-        let (process, masker) = attempt.prepare(&|source, base| match &account {
+        let (mut process, masker) = attempt.prepare(&|source, base| match &account {
             Some(account) => account.with_file_permissions(|| source.read(base)),
             None => source.read(base),
         })?;
-        let env = task_variables(inherited, account.as_ref(), process.env, &output);
-        let env = env.map_err(|reason| masker.mask(&reason))?;
+        // The spawner has a working directory of its own.
+        let folder = std::path::absolute(&attempt.folder).map_err(|error| error.to_string())?;
+        let launch = |process: ProcessSpec, output: &Path, timeout| {
+            let env = task_variables(inherited, account.as_ref(), process.env, output);
+            Ok::<_, String>(Launch {
+                id: attempt.id,
+                program: process.program,
+                arguments: process.arguments,
+                env: env.map_err(|reason| masker.mask(&reason))?.into_iter().collect(),
+                folder: folder.clone().into(),
+                input: process.input,
+                account: account.clone(),
+                timeout,
+                grace: attempt.grace,
+            })
+        };
+        let shared = process.shared.take().map(|shared| {
+            let (SharedProcess { key, process }, scratch) = (*shared, output.with_extension("d"));
+            launch(process, &scratch, None).map(|launch| SharedLaunch { key, launch, scratch })
+        });
+        let (shared, is_built_in) = (shared.transpose()?, process.is_built_in);
+        let launch = launch(process, &output, attempt.timeout)?;
         let live = Self {
             log: Log::new(attempt.log_cap, masker),
-            output: OutputFile { path: output, owner: account.as_ref().map(|account| account.uid) },
+            output: OutputFile { path: output, owner: account.map(|account| account.uid) },
             timeout: attempt.timeout.unwrap_or_default(),
-            is_built_in: process.is_built_in,
+            is_built_in,
         };
-        let launch = Launch {
-            id: attempt.id,
-            program: process.program,
-            arguments: process.arguments,
-            env: env.into_iter().collect(),
-            // The spawner has a working directory of its own.
-            folder: std::path::absolute(&attempt.folder).map_err(|error| error.to_string())?.into(),
-            input: process.input,
-            account,
-            timeout: attempt.timeout,
-            grace: attempt.grace,
-        };
-        Ok((live, launch))
+        Ok((live, launch, shared))
     }
 
     pub fn finish(

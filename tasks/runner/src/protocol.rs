@@ -22,7 +22,7 @@ pub enum SpawnerRequest {
 }
 
 /// A process to start.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Launch {
     pub id: u64,
     pub program: OsString,

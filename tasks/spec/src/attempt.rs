@@ -99,7 +99,7 @@ impl Attempt {
         let mut preparation = Preparation {
             run: RunValues {
                 workflow,
-                task,
+                task: self.action.task().written_name().unwrap_or(task),
                 run,
                 number,
                 tick,
@@ -132,8 +132,11 @@ impl Attempt {
         for (name, value) in &self.env {
             env.push((name.clone(), preparation.value(&format!("variable {name}"), value)?));
         }
-        let process = self.action.task().prepare(preparation)?;
+        let mut process = self.action.task().prepare(preparation)?;
         env.extend(preparation.attempt_variables().map(|(name, value)| (name.to_owned(), value)));
+        if let Some(shared) = &mut process.shared {
+            shared.process.env.splice(..0, env.clone());
+        }
         Ok(ProcessSpec { env: [env, process.env].concat(), ..process })
     }
 }

@@ -11,6 +11,9 @@ pub const MAX_ARGUMENT_BYTES: usize = 120 * 1024;
 /// The `landfall` program, even after an upgrade has replaced its file.
 pub const THIS_PROGRAM: &str = "/proc/self/exe";
 
+/// The environment variable with the address of a [`SharedProcess`].
+pub const SHARED_SOCKET: &str = "LANDFALL_SHARED_SOCKET";
+
 #[derive(Default)]
 pub struct ProcessSpec {
     pub program: OsString,
@@ -19,6 +22,17 @@ pub struct ProcessSpec {
     pub input: Vec<u8>,
     /// Whether the process is this program, which writes a report in place of outputs.
     pub is_built_in: bool,
+    pub shared: Option<Box<SharedProcess>>,
+}
+
+/// A process that is slow to start, and so does the work of several attempts. The runner starts it
+/// unless one with this `key` is running, and it exits once it is idle.
+///
+/// It listens on the abstract Unix socket that [`SHARED_SOCKET`] names for it and its attempts. It
+/// may make a folder at `LANDFALL_OUTPUT`, which is removed when it ends.
+pub struct SharedProcess {
+    pub key: String,
+    pub process: ProcessSpec,
 }
 
 impl ProcessSpec {

@@ -16,6 +16,12 @@ pub type Outputs = BTreeMap<String, String>;
 /// The limit on all of an attempt's outputs together.
 pub const MAX_OUTPUT_BYTES: usize = 64 * 1024;
 
+/// Text files that an attempt leaves, by name. They are kept as long as its log.
+pub type Artifacts = BTreeMap<String, String>;
+
+/// The limit on one artifact.
+pub const MAX_ARTIFACT_BYTES: usize = 32 << 20;
+
 /// How an attempt ended. Its text is masked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptResult {
@@ -34,6 +40,7 @@ pub struct AttemptResult {
     /// The checkpoint to save for later attempts.
     pub mark: Option<String>,
     pub wait: Option<WaitProgress>,
+    pub artifacts: Artifacts,
 }
 
 /// The progress of a task that waits by polling.
@@ -65,11 +72,13 @@ impl AttemptResult {
             rows: None,
             mark: None,
             wait: None,
+            artifacts: Artifacts::new(),
         }
     }
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct JobReport {
     pub failure: Option<String>,
     pub outputs: Outputs,
@@ -79,9 +88,14 @@ pub struct JobReport {
     /// Whether the checkpoint applies however the process ends, since its work may be committed.
     pub is_mark_saved: bool,
     pub wait: Option<WaitProgress>,
+    pub artifacts: Artifacts,
 }
 
 impl JobReport {
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self { failure: Some(reason.into()), ..Self::default() }
+    }
+
     /// Records the amounts moved, which also become the outputs `rows` and `bytes`.
     pub fn record_counts(&mut self, rows: Option<u64>, bytes: Option<u64>) {
         self.rows = rows.or(self.rows);
@@ -108,6 +122,7 @@ impl JobReport {
         {
             (ended.mark, ended.wait) = (self.mark, self.wait);
         }
-        (ended.preview, ended.rows) = (self.preview, self.rows);
+        self.artifacts.values_mut().for_each(|text| *text = masker.mask(text));
+        (ended.preview, ended.rows, ended.artifacts) = (self.preview, self.rows, self.artifacts);
     }
 }

@@ -29,6 +29,11 @@ pub(crate) trait TaskType {
         false
     }
 
+    /// Returns the task's name in its workflow file, if the loader split that task into several.
+    fn written_name(&self) -> Option<&str> {
+        None
+    }
+
     fn as_task(&self) -> &dyn TaskType
     where
         Self: Sized,

@@ -164,7 +164,7 @@ async fn a_test_run_publishes_nothing_and_meets_no_dependency() {
     let reader = "name: reader\ntasks: {read: {shell: 'true', needs: [a/say]}}";
     let node = TestNode::begin(Database::Sqlite, 1, "", &[&saying("a", "real"), reader]).await;
     node.project.define(&saying("a", "draft"));
-    let files = node.engine().stage(&node.project.sources()).await.unwrap();
+    let files = node.engine().stage(&admin(), &node.project.sources()).await.unwrap();
     let trial = TestRunSpec { workflow: "a".into(), task: "say".into(), ..TestRunSpec::default() };
     let Reply::Run(run) = node.submit(Command::Test { files, trial }).await else { panic!() };
     assert_eq!(node.end_of(run.id).await, "success");

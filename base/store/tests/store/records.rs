@@ -64,6 +64,7 @@ async fn an_attempt_ends_once(fixture: Fixture) {
         cpu_time: Some(Millis(12)),
         outputs: [("rows".into(), "3".into())].into(),
         preview: Some(serde_json::json!({"rows": [[1]]})),
+        artifacts: [("a.sql".into(), "é\0".into())].into(),
         ..AttemptEnd::without_usage(AttemptStatus::Success, Moment(9), Some("a\0b".into()))
     };
     let progress = InstanceProgress::ended(InstanceState::Success, Moment(9));
@@ -74,6 +75,8 @@ async fn an_attempt_ends_once(fixture: Fixture) {
             Change::EndAttempt(id, AttemptEnd { status: AttemptStatus::Lost, ..end.clone() }),
         ])
         .await;
+    assert_eq!(store.artifacts(id).await.unwrap(), [("a.sql".into(), 3)]);
+    assert_eq!(store.artifact(id, "a.sql").await.unwrap().unwrap(), "é\0".as_bytes());
     let stored = store.attempt(id).await.unwrap().unwrap();
     assert_eq!((stored.status, stored.peak_memory), (AttemptStatus::Success, Some(5 << 32)));
     assert_eq!(store.attempts(RunKey(1), Some("extract"), None, 9).await.unwrap(), [stored]);

@@ -2,7 +2,8 @@
 
 use landfall_app::records::RunKey;
 use landfall_app::use_cases::attempts::{
-    Attempt, AttemptQuery, QueryResult, get_log_tail, get_result, list_attempts,
+    Artifact, Attempt, AttemptQuery, QueryResult, get_log_tail, get_result, list_artifacts,
+    list_attempts,
 };
 use landfall_app::use_cases::forecast::latest_forecast;
 use landfall_app::use_cases::instances::{Instance, explain_instance, explain_run};
@@ -164,7 +165,14 @@ async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>
             spans![format!("{} of {} · ", rows.len(), count(total_rows as usize, "row")), file];
         Section::new("result", "Result").note(note).with(Block::Rows(Rows { columns, rows }))
     });
-    Ok([failure, Some(log), result, outputs].into_iter().flatten().collect())
+    let artifacts = list_artifacts(request, attempt.id, Paging::first(MAX_PAGE_SIZE)).await?.items;
+    let artifacts = artifacts.into_iter().map(|Artifact { name, size }| {
+        let url = path!("/api/v1/attempts/{}/artifacts/{}", attempt.id, name);
+        [Line::from(Link::new(name, url)), text::bytes(size).into()]
+    });
+    let artifacts = Block::table(["File", "Size"], artifacts);
+    let artifacts = artifacts.map(|table| Section::new("artifacts", "Artifacts").with(table));
+    Ok([failure, Some(log), result, outputs, artifacts].into_iter().flatten().collect())
 }
 
 fn attempt_list(

@@ -38,7 +38,7 @@ pub(super) fn job(
         zone: version.workflow.timetable.zone().clone(),
         workflow: run.workflow.clone(),
         task: record.task.clone(),
-        owner: task.owner.clone(),
+        owner: details.acts_for.clone(),
         timeout: task.timeout,
         run: run.id,
         is_test: run.origin == Origin::Test,

@@ -255,9 +255,12 @@ fn check_refreshed_tasks(version: &WorkflowVersion, tasks: &str) -> Result<(), R
     for name in tasks.split(',') {
         let position = workflow.tasks.iter().position(|task| task.name == name);
         let position = position.ok_or_else(|| Refusal::no_task(&workflow.name, name))?;
-        if !version.details(position).is_some_and(|task| matches!(task.action, Action::Sync(_))) {
+        if !version
+            .details(position)
+            .is_some_and(|task| matches!(task.action, Action::Sync(_) | Action::Dbt(_)))
+        {
             return Err(Refusal::Invalid(format!(
-                "`{name}` is not a `sync` task, so it has no full refresh"
+                "`{name}` is not a `sync` task or a dbt model, so it has no full refresh"
             )));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use landfall_model::time::{Millis, Moment, Tick};
-use landfall_project::{Project, Sources};
+use landfall_project::{DbtRequest, Project, Sources};
 use landfall_scheduler::workflow::Workflow;
 use landfall_store::{
     Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,
@@ -39,7 +39,8 @@ impl SchedulerState {
                 current.sort_by(|one, other| one.path.cmp(&other.path));
                 !current.is_empty() && current == files
             }
-            current => current.is_some_and(|release| release.digest == digest),
+            Some(release) if release.digest == digest => !self.mends_dbt(release, &files).await?,
+            _ => false,
         };
         if is_unchanged {
             return Ok(self.unchanged());
@@ -106,7 +107,7 @@ impl SchedulerState {
         let files = secrets.without(files);
         let mut version =
             WorkflowVersion::for_test(ReleaseKey::default(), &project, &workflow, &task)?;
-        let owner = version.workflow.tasks[0].owner.as_deref();
+        let owner = version.details(0).and_then(|details| details.acts_for.as_deref());
         actor.must_act_for(owner, &format!("`{workflow}/{task}`"))?;
         // The settings control who may use each connection, and which user a task runs as.
         if actor.owners != Owners::All && self.changed_paths(&files).await?.contains(SETTINGS_FILE)
@@ -140,6 +141,17 @@ impl SchedulerState {
         // A worker reads the draft from the store, so nothing may start until that is committed.
         self.invalidate(Staleness::NeedsReload);
         Ok(Reply::Run(self.add_run(run, RunDefinition::detached(version)).clone()))
+    }
+
+    /// Returns whether dbt now parses files that it could not before, as once it is installed.
+    async fn mends_dbt(&self, current: &Release, files: &[ReleaseFile]) -> Result<bool> {
+        if current.problems.is_empty() || current.restores.is_some() {
+            return Ok(false);
+        }
+        let failures = |files: &[ReleaseFile]| {
+            files.iter().filter(|file| DbtRequest::is_failure(&file.path)).count()
+        };
+        Ok(failures(files) < failures(&self.store().release_files(current.id).await?))
     }
 
     /// Returns whether a workflow is re-added, or changes its schedule with no missed ticks.
@@ -283,5 +295,6 @@ pub fn release_digest(sources: &Sources) -> String {
 }
 
 fn digest_of(files: &[ReleaseFile]) -> String {
-    digest(&serde_json::to_vec(files).expect("files have only text keys"))
+    let files = Vec::from_iter(files.iter().filter(|file| !Sources::is_generated(&file.path)));
+    digest(&serde_json::to_vec(&files).expect("files have only text keys"))
 }

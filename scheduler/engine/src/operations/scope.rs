@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use landfall_project::Project;
+use landfall_project::{Project, Sources};
 use landfall_spec::Masker;
 use landfall_store::{ReleaseFile, RunParams};
 
@@ -62,6 +62,7 @@ impl SchedulerState {
         let changed = files.iter().filter(|file| old.remove(&*file.path) != Some(file));
         let mut paths: BTreeSet<String> = changed.map(|file| file.path.clone()).collect();
         paths.extend(old.into_keys().map(str::to_owned));
+        paths.retain(|path| !Sources::is_generated(path));
         Ok(paths)
     }
 
@@ -79,11 +80,10 @@ impl SchedulerState {
         let mut owners = HashMap::<&str, Vec<Option<&str>>>::new();
         for project in self.current.iter().map(|loaded| &*loaded.project).chain([project]) {
             for (name, workflow) in &project.definitions.workflows {
-                let named = workflow.tasks.iter().map(|task| &task.owner).chain([&workflow.owner]);
-                let Some(file) = project.details.get(name).map(|details| &*details.file) else {
-                    continue;
-                };
-                owners.entry(file).or_default().extend(named.map(Option::as_deref));
+                let Some(details) = project.details.get(name) else { continue };
+                let named =
+                    details.tasks.values().map(|task| &task.acts_for).chain([&workflow.owner]);
+                owners.entry(&details.file).or_default().extend(named.map(Option::as_deref));
             }
         }
         for path in self.changed_paths(files).await? {

@@ -1,5 +1,6 @@
 //! Loads releases from the store, and caches them.
 
+mod dbt;
 mod folders;
 mod secrets;
 mod version;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_store::{Release, ReleaseFile, ReleaseKey, Rename, Store};
 
+pub use self::dbt::DbtParser;
 pub use self::folders::ReleaseFolders;
 pub use self::secrets::SecretFiles;
 pub(crate) use self::version::{WorkflowVersion, name_of};

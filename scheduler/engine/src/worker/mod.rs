@@ -302,8 +302,18 @@ fn claim_folder(state_folder: &Path) -> Result<(PathBuf, File)> {
 }
 
 fn end_of(ended: AttemptResult) -> AttemptEnd {
-    let AttemptResult { outcome, reason, exit_status, usage, outputs, preview, rows, mark, wait } =
-        ended;
+    let AttemptResult {
+        outcome,
+        reason,
+        exit_status,
+        usage,
+        outputs,
+        preview,
+        rows,
+        mark,
+        wait,
+        artifacts,
+    } = ended;
     let again_at = wait.and_then(|wait| wait.again_at).map(Moment::from);
     let is_measured = usage.peak_memory > 0;
     AttemptEnd {
@@ -323,5 +333,6 @@ fn end_of(ended: AttemptResult) -> AttemptEnd {
         mark,
         again_at,
         since: wait.map(|wait| wait.since.into()),
+        artifacts,
     }
 }

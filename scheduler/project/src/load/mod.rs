@@ -2,6 +2,7 @@
 
 mod alerting;
 mod cycles;
+mod dbt;
 mod deadlines;
 mod defaults;
 mod files;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use landfall_scheduler::workflow::{Definitions, Need};
 use landfall_spec::{Probe, Problem, ValidationContext};
 
+pub use self::dbt::DbtRequest;
 use self::files::FileSource;
 use self::links::BrokenWorkflows;
 pub(crate) use self::private::private_paths;
@@ -71,6 +73,29 @@ impl Project {
     }
 }
 
+impl Sources {
+    /// Returns what dbt must parse before these files can be loaded.
+    pub fn dbt_requests(&self) -> Vec<DbtRequest> {
+        let has_dbt = self.files().any(|(path, _)| path.ends_with("dbt_project.yml"));
+        let Some(paths) = has_dbt.then(|| files::definition_paths(self).ok()).flatten() else {
+            return Vec::new();
+        };
+        let (workflow_files, report) = ((1..paths.len() as u32).map(FileId), Reporter::new(paths));
+        let (shared, mut remaining_tasks) =
+            (SharedConfig::read(self, &report), workflow::MAX_TASKS);
+        let read = |file| WorkflowDraft::read(file, self, &shared, &mut remaining_tasks, &report);
+        let drafts = workflow_files.map(read);
+        drafts.flat_map(|draft| dbt::requests(&draft, self, &shared.settings)).collect()
+    }
+}
+
+impl Diagnostics {
+    /// Whether a load failed for want of the answers to [`Sources::dbt_requests`].
+    pub fn lack_dbt_graph(&self) -> bool {
+        self.0.iter().any(|diagnostic| diagnostic.message == dbt::NOT_PARSED)
+    }
+}
+
 fn load(files: &dyn FileSource, broken: BrokenWorkflows) -> Result<Project, Diagnostics> {
     load_with(files, broken, Reporter::new)
 }
@@ -93,7 +118,11 @@ fn load_with(
     let shared = SharedConfig::read(files, &report);
 
     let mut remaining_tasks = workflow::MAX_TASKS;
-    let read = |file| WorkflowDraft::read(file, files, &shared, &mut remaining_tasks, &report);
+    let read = |file| {
+        let mut draft = WorkflowDraft::read(file, files, &shared, &mut remaining_tasks, &report);
+        dbt::expand(&mut draft, files, &mut remaining_tasks, &report);
+        draft
+    };
     let mut drafts: Vec<_> = workflow_files.map(read).collect();
     if drafts.is_empty() && shared.settings.sources.is_empty() {
         let hint = "each is a .yaml file in the folder workflows/, beside landfall.yaml";
@@ -150,7 +179,7 @@ fn validate_actions(
         });
         let context = ValidationContext {
             connections: &shared.connections,
-            owner: task_draft.task.owner.as_deref(),
+            owner: details.acts_for.as_deref(),
             params: &details.params,
             env: &details.env,
             upstream: &upstream.collect::<Vec<_>>(),
@@ -175,7 +204,7 @@ fn validate_actions(
     }
 }
 
-fn assemble(shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter) -> Project {
+fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter) -> Project {
     let named_secrets = private::named_secrets(&shared, &drafts);
     let secret_files = private::secret_files(&shared, &named_secrets);
     let (mut workflows, mut details, mut broken) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
@@ -185,6 +214,7 @@ fn assemble(shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter)
         description,
         tasks: task_draft,
         schedule_location,
+        pools,
         ..
     } in drafts
     {
@@ -193,6 +223,7 @@ fn assemble(shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter)
             broken.push(BrokenFile { file, workflow: workflow.name, errors: report.errors_of(id) });
             continue;
         }
+        shared.pools.extend(pools);
         let mut tasks = Vec::new();
         workflow.tasks.reserve_exact(task_draft.len());
         for mut task_draft in task_draft {

@@ -14,6 +14,7 @@ use crate::spec::task::{LongNeed, SlaKeys, TaskDefaults, TaskKeys};
 use crate::spec::values::Slots;
 use crate::yaml::{Entry, Node, decode, keys_of};
 
+#[derive(Clone)]
 pub(super) struct TaskDraft {
     /// `needs` is resolved from `declared_needs` once every workflow has been read.
     pub task: Task,
@@ -27,6 +28,7 @@ pub(super) struct TaskDraft {
 }
 
 /// An entry of `needs`, as written.
+#[derive(Clone)]
 pub(super) struct DeclaredNeed {
     pub name: String,
     pub window: Window,
@@ -90,6 +92,7 @@ impl TaskDraft {
         let (params, env, description) = (keys.params, keys.env, own.description);
         let details = action.map(|action| TaskDetails {
             action,
+            acts_for: task.owner.clone(),
             params,
             env,
             probes: keys.probes,

@@ -27,6 +27,8 @@ pub(super) struct WorkflowDraft {
     pub tasks: Vec<TaskDraft>,
     /// The tasks that each name stands for: one, or all of a `for_each`.
     pub names: BTreeMap<String, Range<usize>>,
+    /// The pools that its tasks bring, with their slots.
+    pub pools: Vec<(String, u32)>,
     /// False if an error hid some tasks, so that an unknown name may be one of them.
     pub is_complete: bool,
     /// Whether an error may have hidden the workflow's real name.
@@ -90,6 +92,7 @@ impl WorkflowDraft {
             description: None,
             tasks: Vec::new(),
             names: BTreeMap::new(),
+            pools: Vec::new(),
             is_complete: false,
             is_name_guessed: true,
             name_location: file.whole(),
@@ -221,7 +224,7 @@ impl WorkflowDraft {
         }
     }
 
-    fn name(&mut self, name: &str, tasks: Range<usize>, location: Location, report: &Reporter) {
+    pub fn name(&mut self, name: &str, tasks: Range<usize>, location: Location, report: &Reporter) {
         if self.names.insert(name.to_owned(), tasks).is_some() {
             let hint = "each item of a `for_each` must give a name that no other task or key has";
             report.error(location, format!("more than one task is named `{name}`"), hint);

@@ -202,7 +202,8 @@ fn needs<'a>(workflow: &'a Workflow, task: &'a Task) -> HashSet<(&'a str, &'a st
 
 fn file_changes(old: ReleaseView<'_>, new: ReleaseView<'_>) -> Vec<FileChange> {
     let (deadline, mut remaining_bytes) = (Instant::now() + DIFF_TIMEOUT, MAX_DIFF_BYTES);
-    let changed = paired(old.sources.files(), new.sources.files()).filter(|(_, [a, b])| a != b);
+    let changed = paired(old.sources.files(), new.sources.files())
+        .filter(|(path, [a, b])| a != b && !Sources::is_generated(path));
     let changes = changed.map(|(path, sides)| {
         let diff = (remaining_bytes > 0).then(|| unified(path, sides, deadline)).flatten();
         remaining_bytes = remaining_bytes.saturating_sub(diff.as_ref().map_or(0, String::len));

@@ -2,6 +2,7 @@
 
 mod alerting;
 mod as_typed;
+mod dbt;
 mod errors;
 mod folders;
 mod graph_errors;

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LOCATION};
 use axum::response::IntoResponse;
 use landfall_app::use_cases::attempts::{
-    self, Attempt, AttemptQuery, CsvFile, LogQuery, LogStream, QueryResult,
+    self, Artifact, Attempt, AttemptQuery, CsvFile, LogQuery, LogStream, QueryResult,
 };
 use landfall_app::use_cases::clear::{self, Clear, Outcome};
 use landfall_app::use_cases::instances::{self, Instance, InstanceQuery, Marking};
@@ -92,6 +92,15 @@ routes! {
         get "/api/v1/attempts/{id}/result.csv" => attempts::download_result, path("id" = i64),
             reply(csv_file) -> OK "The rows": String as "text/csv";
 
+        /// List the files that an attempt left
+        get "/api/v1/attempts/{id}/artifacts" => attempts::list_artifacts, path("id" = i64),
+            page(Paging) -> OK "By name": Page<Artifact>;
+
+        /// Download a file that an attempt left
+        get "/api/v1/attempts/{id}/artifacts/{name}" => attempts::get_artifact,
+            path("id" = i64, "name" = String), reply(text_file)
+            -> OK "UTF-8, with secrets masked": String;
+
         /// Search logs
         ///
         /// Each request scans a limited amount, so a short or empty page may still have a `next`.
@@ -109,6 +118,10 @@ fn log_stream(chunks: LogStream, _: &Incoming) -> impl IntoResponse {
     // The second header turns off buffering in nginx.
     let headers = [("content-type", "text/plain; charset=utf-8"), ("x-accel-buffering", "no")];
     (headers, Body::from_stream(chunks))
+}
+
+fn text_file(bytes: Vec<u8>, _: &Incoming) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; charset=utf-8")], bytes)
 }
 
 fn csv_file(CsvFile { name, text }: CsvFile, _: &Incoming) -> impl IntoResponse {

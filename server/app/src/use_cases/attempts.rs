@@ -1,4 +1,4 @@
-//! Attempts, their logs and their query results.
+//! Attempts, their logs, query results and artifacts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -87,6 +87,13 @@ pub struct QueryResult {
     pub rows: Vec<Vec<Option<String>>>,
     /// How many rows the whole result had.
     pub total_rows: u64,
+}
+
+/// A file that an attempt left, such as dbt's `run_results.json`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Artifact {
+    pub name: String,
+    pub size: u64,
 }
 
 pub struct CsvFile {
@@ -189,6 +196,23 @@ pub async fn get_result(call: &Call<Viewer>, id: i64) -> Result<QueryResult> {
 
 pub async fn download_result(call: &Call<Viewer>, id: i64) -> Result<CsvFile> {
     Ok(CsvFile { name: format!("attempt-{id}.csv"), text: preview(call, id).await?.to_csv() })
+}
+
+pub async fn list_artifacts(
+    call: &Call<Viewer>,
+    id: i64,
+    paging: Paging,
+) -> Result<Page<Artifact>> {
+    let artifacts = call.store().artifacts(stored(call, id).await?.id).await?;
+    Ok(paging.slice(artifacts)?.map(|(name, size)| Artifact { name, size }))
+}
+
+pub async fn get_artifact(call: &Call<Viewer>, (id, name): (i64, String)) -> Result<Vec<u8>> {
+    call.store().artifact(stored(call, id).await?.id, &name).await?.ok_or_else(|| {
+        AppError::not_found(format!(
+            "attempt {id} has no artifact `{name}`, or it is past retention"
+        ))
+    })
 }
 
 async fn stored(call: &Context, id: i64) -> Result<store::Attempt> {

@@ -19,10 +19,10 @@ use super::questions::{Zoned, compare};
 use super::releases::{Published, reply};
 use super::runs::Run;
 use super::workflows::Task;
-use crate::access::policy::{Publisher, WritesPrivately};
+use crate::access::policy::{Effect, Publisher, WritesPrivately};
 use crate::context::ReplyFormatter;
 use crate::parse::optional_date;
-use crate::{App, AppError, Call, Context, Result, Source};
+use crate::{App, AppError, Call, Result, Source};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -155,7 +155,8 @@ pub async fn simulate_draft(
     call: &Call<Publisher>,
     draft: Draft,
 ) -> Result<Zoned<what_if::Comparison>> {
-    let files = call.engine().stage(&draft.applied(call).await?.after).await?;
+    let files =
+        call.engine().stage(&call.caller.publisher(), &draft.applied(call).await?.after).await?;
     let after = Some(landfall_live::Draft::Files(files));
     compare(call, WhatIfRequest { after, ..WhatIfRequest::default() }).await
 }
@@ -204,7 +205,7 @@ pub async fn publish_draft(
 }
 
 impl Draft {
-    async fn applied(&self, call: &Context) -> Result<AppliedDraft> {
+    async fn applied<E: Effect>(&self, call: &Call<Publisher, E>) -> Result<AppliedDraft> {
         let current = call.engine().current_release().await?;
         let current = current.ok_or(AppError::conflict("nothing has been published yet"))?;
         let (base, id) = (ReleaseKey(self.base), current.release.id);
@@ -217,6 +218,11 @@ impl Draft {
                 return Err(AppError::invalid(format!("`{path}` is given twice")));
             }
             reject_secret(&secrets, path)?;
+            if Sources::is_generated(path) {
+                return Err(AppError::invalid(format!(
+                    "`{path}` is hidden, and cannot be written"
+                )));
+            }
             let old = files.remove(path);
             if base != id {
                 let edited = call.store().release_file(base, path).await?.map(|file| file.digest);
@@ -229,7 +235,9 @@ impl Draft {
             }
             files.extend(text.as_ref().map(|text| (path.clone(), edited_file(text, old))));
         }
-        Ok(AppliedDraft { current, before, after: super::releases::sources(files)?, paths })
+        let after = super::releases::sources(files)?;
+        let after = call.engine().with_dbt_graphs(&call.caller.publisher(), &after).await?;
+        Ok(AppliedDraft { current, before, after, paths })
     }
 }
 

@@ -95,7 +95,8 @@ pub async fn what_if_published(
     call: &Call<Publisher, WritesPrivately>,
     WhatIfPublished { files, also }: WhatIfPublished,
 ) -> Result<Zoned<Comparison>> {
-    let files = call.engine().stage(&Upload::decode(files).await?).await?;
+    let files =
+        call.engine().stage(&call.caller.publisher(), &Upload::decode(files).await?).await?;
     compare(call, also.into_request(Some(Draft::Files(files)))).await
 }
 

@@ -165,7 +165,7 @@ pub async fn list_release_files(
     let mut files = call.store().release_files(stored(call, id).await?.id).await?;
     // A short password could be found from its digest.
     let secrets = call.secret_files(&[]).await?;
-    files.retain(|file| !secrets.contains(&file.path));
+    files.retain(|file| !secrets.contains(&file.path) && !Sources::is_generated(&file.path));
     Ok(paging.slice(files)?.map(|file| ReleaseFile {
         path: file.path,
         sha256: file.digest,

@@ -40,6 +40,9 @@ pub(super) async fn start(
     sources: Sources,
     spec: TestRunSpec,
 ) -> Result<Run> {
-    let command = Command::Test { files: call.engine().stage(&sources).await?, trial: spec };
+    let command = Command::Test {
+        files: call.engine().stage(&call.caller.publisher(), &sources).await?,
+        trial: spec,
+    };
     started(call, call.engine().submit(call.caller.publisher(), command).await?)
 }

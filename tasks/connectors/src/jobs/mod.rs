@@ -16,6 +16,7 @@ mod wait;
 use std::io;
 
 use landfall_spec::JobReport;
+use landfall_spec::tasks::dbt::DbtJob;
 use landfall_spec::tasks::email::EmailJob;
 use landfall_spec::tasks::hive::HiveJob;
 use landfall_spec::tasks::http::HttpJob;
@@ -27,7 +28,7 @@ use landfall_spec::transfer::Replication;
 use serde::Deserialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{JobContext, Result};
+use crate::{JobContext, Result, dbt};
 
 /// A task with its templates filled in and its secrets read.
 #[derive(Deserialize)]
@@ -40,16 +41,21 @@ enum Job {
     Http(Box<HttpJob>),
     Wait(Box<WaitJob>),
     Email(Box<EmailJob>),
+    Dbt(Box<DbtJob>),
 }
 
 /// The entry point of the child process that the runner starts for a built-in task.
 pub fn run_built_in() -> io::Result<()> {
     let job: Job = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let report = runtime.block_on(job.run_until_terminated());
+    let report = match &job {
+        // It handles SIGTERM itself, since another process does the work.
+        Job::Dbt(job) => runtime.block_on(dbt::run(job)),
+        job => runtime.block_on(job.run_until_terminated()).map(Some),
+    };
     // A DNS lookup may still be blocking.
     runtime.shutdown_background();
-    let report = report?;
+    let Some(report) = report? else { return Ok(()) };
     report::write_report(&report)?;
     report.failure.map_or(Ok(()), |reason| Err(io::Error::other(reason)))
 }
@@ -65,6 +71,7 @@ impl Job {
             Self::Http(job) => http::run(job, report).await,
             Self::Wait(job) => wait::run(job, context, report).await,
             Self::Email(job) => email::run(job, context, report).await,
+            Self::Dbt(_) => unreachable!("`run_built_in` runs it"),
         }
     }
 

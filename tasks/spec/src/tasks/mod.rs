@@ -2,6 +2,7 @@
 
 mod binlog;
 mod datax;
+pub mod dbt;
 pub mod email;
 pub mod hive;
 pub mod http;
@@ -56,6 +57,7 @@ task_types! {
     "spark" => Spark(Box<spark::SparkTask>),
     "mapreduce" => MapReduce(mapreduce::MapReduceTask),
     "datax" => Datax(datax::DataxTask),
+    "dbt" => Dbt(Box<dbt::DbtTask>),
     "python" => Python(python::PythonTask),
     "http" => Http(Box<http::HttpTask>),
     "wait" => Wait(Box<wait::WaitTask>),

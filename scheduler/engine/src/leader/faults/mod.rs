@@ -131,7 +131,11 @@ impl Cluster {
         let mut schedulers = vec![scheduler(), scheduler()];
         let files = PROJECT.map(|(path, text)| (path.to_owned(), SourceFile::plain(text)));
         let first = &mut schedulers[0].leader;
-        let files = first.engine.stage(&Sources::from_files(files).unwrap()).await.unwrap();
+        let files = first
+            .engine
+            .stage(&Actor::unrestricted("test"), &Sources::from_files(files).unwrap())
+            .await
+            .unwrap();
         let publish = Command::Publish { files, publication: Default::default() };
         let command_id = first.engine.enqueue(Actor::unrestricted("test"), publish).await.unwrap();
         first.step().await.unwrap();

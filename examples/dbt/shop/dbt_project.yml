@@ -1,0 +1,7 @@
+name: shop
+version: "1.0"
+profile: shop
+
+models:
+  shop:
+    +materialized: table

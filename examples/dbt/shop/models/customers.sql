@@ -1,0 +1,1 @@
+select id, region from {{ ref('raw_customers') }}

@@ -1,0 +1,46 @@
+//! Reads the owner and the SLA in a dbt node's `meta`.
+
+use landfall_scheduler::workflow::Sla;
+use serde_json::{Value, json};
+
+use super::graph::GraphNode;
+use crate::load::task::read_sla;
+use crate::report::{FileId, Location, Reporter};
+use crate::spec::values::parse_name;
+use crate::yaml::{decode, parse};
+
+/// Other tools use the same key in other forms, so one that is not a name is only a warning.
+pub(super) fn owner(node: &GraphNode, location: Location, report: &Reporter) -> Option<String> {
+    let written = node.owner.as_ref()?;
+    let name =
+        written.get("name").unwrap_or(written).as_str().and_then(|name| parse_name(name).ok());
+    if name.is_none() {
+        let message = format!("the `meta.owner` of `{}` is not a name, and is ignored", node.name);
+        report.warn(location, message, "write `owner: NAME`, or put that under `meta.landfall`");
+    }
+    name
+}
+
+/// Text that is no time of day may be meant for another tool, and is only a warning.
+pub(super) fn sla(node: &GraphNode, location: Location, report: &Reporter) -> Option<Sla> {
+    let written = node.sla.as_ref()?;
+    let keys = if written.is_object() { written.clone() } else { json!({"by": written}) };
+    let own = Reporter::new(vec![String::new()]);
+    let tree = parse(keys.to_string().as_bytes(), FileId::SETTINGS, &own);
+    let sla = tree.and_then(|tree| read_sla(decode(&tree, "sla", &own)?, &tree, &own));
+    let Some(problem) = own.errors_of(FileId::SETTINGS).0.into_iter().next() else { return sla };
+    let hint =
+        "write `sla: {by: \"07:00\"}` or `sla: {within: 90m}`, under `meta` or `meta.landfall`";
+    match written {
+        Value::Object(_) => {
+            let message = format!("in the `meta.sla` of `{}`: {}", node.name, problem.message);
+            report.error(location, message, problem.hint.as_deref().unwrap_or(hint));
+        }
+        _ => report.warn(
+            location,
+            format!("the `meta.sla` of `{}` is no deadline, and is ignored", node.name),
+            hint,
+        ),
+    }
+    None
+}
