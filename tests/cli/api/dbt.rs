@@ -121,7 +121,7 @@ fn a_failed_model_is_cleared_with_its_downstream_and_nothing_else_runs_again() {
     assert_eq!(attempts_by_task(&node, 2), BTreeMap::new());
 
     warehouse.execute("CREATE TABLE rates AS SELECT 1 AS rate");
-    node.output("clear analytics/orders --downstream --yes");
+    node.output("clear analytics/orders --downstream");
     wait_for_run(&node, 1, "success");
     wait_for_run(&node, 2, "success");
     let expected = [

@@ -4,7 +4,7 @@ use landfall_project::{Diagnostics, Project, SourceFile, Sources};
 use landfall_scheduler::workflow::{Need, Task, When};
 use serde_json::{Value, json};
 
-fn node(name: &str, needs: &[&str], meta: Value) -> Value {
+pub fn node(name: &str, needs: &[&str], meta: Value) -> Value {
     let needs = Vec::from_iter(needs.iter().map(|name| format!("model.shop.{name}")));
     json!({"id": format!("model.shop.{name}"), "name": name, "checksum": "", "description": "",
            "needs": needs, "reads": ["ODS.Orders"], "writes": format!("mart.{name}"),
@@ -19,14 +19,18 @@ fn load(tasks: &str, nodes: &[Value]) -> Result<Project, Diagnostics> {
         ("shop/dbt_project.yml", ""),
     ];
     let sources =
-        Sources::from_files(files.map(|(path, text)| (path.into(), SourceFile::plain(text))));
-    let (sources, graph) =
-        (sources.unwrap(), json!({"threads": 3, "has_end_hooks": false, "nodes": nodes}));
+        Sources::from_files(files.map(|(path, text)| (path.into(), SourceFile::plain(text))))
+            .unwrap();
     assert!(Project::from_sources(&sources).unwrap_err().lack_dbt_graph());
+    Project::from_sources(&with_nodes(&sources, nodes))
+}
+
+/// Answers in dbt's place that each project has these nodes.
+pub fn with_nodes(sources: &Sources, nodes: &[Value]) -> Sources {
+    let graph = json!({"threads": 3, "has_end_hooks": false, "nodes": nodes});
     let answers =
         sources.dbt_requests().into_iter().map(|request| request.answer(Ok(graph.to_string())));
-    let answers = answers.map(|(path, file)| (path, Some(file)));
-    Project::from_sources(&sources.with_changes(&answers.collect()).unwrap())
+    sources.with_changes(&answers.map(|(path, file)| (path, Some(file))).collect()).unwrap()
 }
 
 fn task<'a>(project: &'a Project, name: &str) -> &'a Task {

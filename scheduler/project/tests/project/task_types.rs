@@ -6,6 +6,8 @@ use landfall_project::{Project, SourceFile, Sources};
 use landfall_scheduler::workflow::Rerun;
 use landfall_spec::Action;
 
+use crate::dbt;
+
 fn examples(manual: &str) -> impl Iterator<Item = &str> {
     manual.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap())
 }
@@ -23,7 +25,10 @@ fn manual() -> Project {
     ];
     let lines = pages.into_iter().flat_map(examples).flat_map(str::lines);
     let tasks: String = lines.map(|line| format!("  {line}\n")).collect();
+    let dbt = examples(include_str!("../../../../docs/dbt.md")).next().unwrap();
+    let tasks = tasks + dbt.split_once("tasks:\n").unwrap().1;
     let files = [
+        ("shop/dbt_project.yml", String::new()),
         ("landfall.yaml", format!("{connections}default_queues: {{{}}}", queues.join(", "))),
         ("workflows/w.yaml", format!("owner: trade\ntasks:\n{tasks}")),
         ("jobs/score.py", String::new()),
@@ -31,7 +36,9 @@ fn manual() -> Project {
         ("datax/orders.json", r#"{"job": {"content": ["${day}", "${password}"]}}"#.to_owned()),
     ];
     let files = files.map(|(path, text)| (path.to_owned(), SourceFile::plain(text.as_str())));
-    let loaded = Project::from_sources(&Sources::from_files(files).unwrap());
+    let nodes = [dbt::node("a_model", &[], Default::default())];
+    let loaded =
+        Project::from_sources(&dbt::with_nodes(&Sources::from_files(files).unwrap(), &nodes));
     loaded.unwrap_or_else(|errors| panic!("{errors}"))
 }
 

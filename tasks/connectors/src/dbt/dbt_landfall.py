@@ -9,6 +9,7 @@ import contextvars
 import json
 import os
 import queue
+import re
 import sys
 import threading
 import time
@@ -199,6 +200,8 @@ class RequestQueue:
         }
         failed = next((result for result in results if result.status not in PASSING), None)
         failure = None if failed is None else str(failed.message or failed.status)
+        # The file that dbt points to is removed, and kept as an artifact.
+        failure = failure and re.sub(r"\n *compiled code at .*", "", failure)
         if failed is not None and failed.status == "fail":
             failure = f"the test {failed.node.name} failed: {failure}"
         if failure or own.status == "warn":
