@@ -9,7 +9,7 @@ run() {
     "$@" || status=1
 }
 
-for name in simulation dispatch live scale pages storm soak; do
+for name in simulation dispatch live scale lineage pages storm soak; do
     run cargo bench --quiet --workspace --bench "$name"
 done
 run tests/services.sh --only postgres cargo bench --quiet --workspace --bench cluster

@@ -10,7 +10,8 @@ use landfall_project::{Project, Severity, project_schema, workflow_schema};
 use crate::Arguments;
 
 /// Errors that an excerpt may have only because the rest of its project is omitted.
-const IGNORED_ERRORS: [&str; 7] = [
+const IGNORED_ERRORS: [&str; 8] = [
+    "no task writes",
     "no connection named",
     "no pool named",
     "no task named",

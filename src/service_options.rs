@@ -49,6 +49,7 @@ impl Database {
     pub fn settings(&self, directory: PathBuf) -> Result<Settings, Failure> {
         let location = self.location(&directory)?;
         let mut settings = Settings::new(directory, location);
+        settings.volume_model = Some(landfall_predictor::volume::bounds);
         let in_url = settings.location.passwords();
         for secret in SECRETS.iter().filter_map(|name| std::env::var(name).ok()).chain(in_url) {
             settings.masker.add(&Secret::new(secret));

@@ -3,12 +3,13 @@
 
 tests/accuracy.py LANDFALL SHARED [--full]
 
-LANDFALL is the built command. SHARED holds traces/ and tools/: see docs/accuracy.md.
+LANDFALL is the built command. SHARED holds traces/, lineage/ and tools/: see docs/accuracy.md.
 With --full, what-ifs are asked on every night, and not only on two.
 """
 
 import csv
 import json
+import random
 import re
 import subprocess
 import sys
@@ -179,6 +180,44 @@ def warnings(landfall: Path, shared: Path, folder: Path) -> list[Figure]:
     ]
 
 
+def lineage(landfall: Path, shared: Path, scratch: Path) -> list[Figure]:
+    """The shares of the SQL cases that are exactly right, and wrong without saying so."""
+    lines = (shared / "lineage/cases.jsonl").read_text().splitlines()
+    script, right, wrong = scratch / "case.sql", 0, 0
+    for case in map(json.loads, lines):
+        script.write_text(case["sql"])
+        flags = ["--dialect", case["dialect"], "--format", "json"]
+        found = json.loads(run(landfall, "tables", "--sql", script, *flags))
+        is_same = all(found[key] == case[key] for key in ("reads", "writes"))
+        right += is_same and not found["unknown"]
+        wrong += not is_same and not found["unknown"]
+    return [("right", right / len(lines), 0.95, 1), ("wrong", wrong / len(lines), 0, 0)]
+
+
+def volumes(landfall: Path, folder: Path, seed: int) -> list[Figure]:
+    """Cuts a warehouse's volumes to a tenth on three nights after its first week."""
+    with (folder / "history.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["status"] == "success"]
+    nights = sorted({row["scheduled_at"][:10] for row in rows})[7:]
+    chosen = random.Random(seed).sample(nights, 3)
+    cut, usual = set(), set()
+    with (folder / "volumes.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["workflow", "task", "scheduled_at", "duration_s", "rows_written"])
+        for row in rows:
+            night, count = row["scheduled_at"][:10], int(row["feature.input_rows"])
+            count //= 10 if night in chosen else 1
+            writer.writerow([row["workflow"], row["task"], row["scheduled_at"], 1, count])
+            if night in nights:
+                (cut if night in chosen else usual).add(f"{row['workflow']}/{row['task']} {night}")
+    replay = landfall.parent / "examples/volume_anomalies"
+    alerts = set(run(replay, folder / "volumes.csv", "Asia/Shanghai").splitlines())
+    return [
+        (f"seed {seed}, caught", len(alerts & cut) / len(cut), 0.95, 1),
+        (f"seed {seed}, false in 1,000", 1000 * len(alerts - cut) / len(usual), 0, 1),
+    ]
+
+
 def summed(nights: list[tuple[list[Figure], Any]], limits: dict[str, float]) -> list[Figure]:
     """Single seeds vary widely, so figures are averaged and misses summed."""
     figures: list[Figure] = []
@@ -212,6 +251,9 @@ def main() -> None:
         passed = [report(name, figures) for name, figures in zip(TRACES, traces, strict=True)]
         limits = {"downstream_count": 0.15, "inherited_importance": 1.0}
         passed.append(report("synthetic warehouse", summed(list(nights), limits)))
+        cuts = pool.map(lambda seed: volumes(landfall, scratch / f"night-{seed}", seed), (1, 2))
+        passed.append(report("volumes cut to a tenth", [own for part in cuts for own in part]))
+        passed.append(report("lineage", lineage(landfall, shared, scratch)))
         nights = pool.map(lambda seed: cluster(landfall, shared, seed, scratch), CLUSTER_SEEDS)
         limits = {"inherited_importance": 0.8}
         passed.append(report("synthetic cluster", summed(list(nights), limits)))

@@ -20,6 +20,7 @@ mod risks;
 mod run;
 mod schema;
 mod serve;
+mod tables_sql;
 mod test;
 mod validate;
 mod what_if;
@@ -47,6 +48,8 @@ pub enum Command {
     Validate(validate::Arguments),
     /// List the instances that tick in a range of time, and what each waits for
     Plan(plan::Arguments),
+    /// List the tables that an SQL script reads and writes
+    Tables(tables_sql::Arguments),
     /// Forecast each task's start and end, and the chance of meeting each SLA
     Forecast(forecast::Arguments),
     /// Explain a task's landing time, and what would help or would have saved its SLA
@@ -89,7 +92,7 @@ pub enum Command {
 
 /// The commands under each heading of `--help`.
 const GROUPS: [(&str, &str); 7] = [
-    ("Develop", "demo init validate plan test run schema completions"),
+    ("Develop", "demo init validate plan tables test run schema completions"),
     ("Forecast", "forecast explain what-if risks slas incidents review backtest"),
     ("Inspect", "status workflows runs instances attempts why logs grep result"),
     ("Operate", "trigger pause resume kill mark clear backfill backfills boost alerts"),
@@ -111,6 +114,7 @@ impl Command {
             Self::Init(arguments) => init::run(arguments),
             Self::Validate(arguments) => validate::run(arguments),
             Self::Plan(arguments) => plan::run(arguments),
+            Self::Tables(arguments) => tables_sql::run(arguments),
             Self::Forecast(arguments) => forecast::run(arguments),
             Self::Explain(arguments) => explain::run(arguments),
             Self::WhatIf(arguments) => what_if::run(arguments),

@@ -23,3 +23,4 @@ mod roles;
 mod secrets;
 mod sources;
 mod upgrading;
+mod volumes;

@@ -178,3 +178,14 @@ fn the_table_tells_the_two_ticks_of_a_repeated_hour_apart() {
     assert!(table.contains("02:00 +02") && table.contains("02:00 +01"), "{table}");
     assert_eq!(table.matches(" +0").count(), 2, "{table}");
 }
+
+#[test]
+fn a_scripts_tables_are_listed_and_what_is_unknown_is_said() {
+    let sandbox =
+        Sandbox::with(&[("a.sql", "USE dw;\nFROM ods.B INSERT INTO t SELECT 1;\nCALL p()")]);
+    let ran = sandbox.run(&["tables", "--sql", "a.sql", "--dialect", "hive", "--format", "json"]);
+    let expected = json!({"reads": ["ods.b"], "writes": ["dw.t"], "unknown": true});
+    assert_eq!((ran.status, serde_json::from_str::<Value>(&ran.stdout).unwrap()), (0, expected));
+    assert!(ran.stderr.contains("the statement on line 3 is not understood"), "{}", ran.stderr);
+    assert_eq!(sandbox.run(&["tables", "--sql", "absent.sql"]).status, 2);
+}

@@ -12,6 +12,7 @@ names! {
     TaskBlocked = "Task blocked", "任务被上游阻塞";
     TaskSlow = "Task running slow", "任务运行缓慢";
     TaskSuspiciouslyFast = "Task suspiciously fast", "任务完成过快";
+    VolumeAnomaly = "Unusual number of rows", "数据量异常";
     TaskTimedOut = "Task timed out", "任务运行超时";
     TaskNotStarted = "Task not started", "任务未按时启动";
     UpstreamMissing = "Upstream run missing", "上游实例缺失";
@@ -241,6 +242,17 @@ messages! {
     suspiciously_fast(took, usual) =
         "It succeeded in {took}, and usually takes {usual}. Its input may have been empty.",
         "仅用 {took} 即完成，通常需要 {usual}。请检查输入数据是否为空。";
+    too_few_rows(rows, usual, least) =
+        "It wrote {rows} rows, where about {usual} are usual and at least {least} are expected.",
+        "写入了 {rows} 行，通常约为 {usual} 行，预期不少于 {least} 行。";
+    too_many_rows(rows, usual, most) =
+        "It wrote {rows} rows, where about {usual} are usual and at most {most} are expected.",
+        "写入了 {rows} 行，通常约为 {usual} 行，预期不超过 {most} 行。";
+    volume_passed_on() = "Check its input. Tasks that need it are not held back.",
+        "请检查输入数据。下游任务不会因此等待。";
+    volume_holds_back() =
+        "Tasks that need it wait. Fix its input and clear it, or mark it as a success if the count is right.",
+        "下游任务正在等待。请修复输入数据后重跑；如果数据量无误，请标记为成功。";
     likely_to_fail() = "It is likely to fail.", "任务很可能失败。";
     likely_to_fail_slas(slas, more) =
         "It is likely to fail, which endangers the SLA of {slas}{more}.",

@@ -30,7 +30,7 @@ record! {
         pub started_at: Moment,
         pub ended_at: Option<Moment>,
         pub exit_code: Option<i32>,
-        /// The reason for a failure.
+        /// The reason for a failure, or a note that the number of rows was unusual.
         pub message: Option<String>,
         /// In bytes.
         pub peak_memory: Option<u64>,

@@ -13,8 +13,9 @@ use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
     DryRun, Instance, InstanceProgress, LastKeys, LogChunk, MemoryPeak, Release, ReleaseFile,
     ReleaseKey, Rename, Repair, RerunEdge, Result, Run, RunKey, Session, Stop, Store,
-    TaskCheckpoint, Term, WorkflowState, assignments, attempts, backfills, checkpoints, dry_runs,
-    inbox, incidents, instances, logs, peaks, releases, renames, rerun_edges, retention, workflows,
+    TaskCheckpoint, Term, VolumeAnomaly, WorkflowState, assignments, attempts, backfills,
+    checkpoints, dry_runs, inbox, incidents, instances, logs, peaks, releases, renames,
+    rerun_edges, retention, workflows,
 };
 
 #[derive(Clone, Debug)]
@@ -84,6 +85,7 @@ pub enum Change {
     DeleteDeferredAttempt(RunKey, String),
     AppendLogs(Vec<LogChunk>),
     PutPeak(MemoryPeak),
+    AddVolumeAnomaly(VolumeAnomaly),
     Observe(Box<ObservedRun>),
     /// Cancels an observed run's running attempts, which will get no more updates.
     AbandonAttempts(RunKey, Moment),
@@ -191,6 +193,10 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         }
         Change::AppendLogs(chunks) => logs::append(connection, chunks).await,
         Change::PutPeak(peak) => peaks::put(connection, peak).await,
+        Change::AddVolumeAnomaly(anomaly) => {
+            insert(connection, "volume_anomalies", from_ref(anomaly), "ON CONFLICT DO NOTHING")
+                .await
+        }
         Change::AbandonAttempts(run, at) => observed::abandon(connection, *run, *at).await,
         Change::Observe(run) => observed::put_run(connection, run).await,
         Change::PutStructure { source, structure } => {

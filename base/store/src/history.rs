@@ -34,6 +34,7 @@ record! {
         pub features: BTreeMap<String, String>,
         /// In bytes.
         pub peak_memory: Option<u64>,
+        pub row_count: Option<u64>,
     }
 }
 
@@ -52,7 +53,7 @@ const OWN_ATTEMPTS: &str = "
                 WHEN a.status = 'cancelled' AND a.number = i.attempts AND i.state = 'skipped'
                      AND r.source IS NOT NULL THEN 'skipped'
                 ELSE a.status END,
-           i.upstream, i.pool, i.deadline, a.features, a.peak_memory
+           i.upstream, i.pool, i.deadline, a.features, a.peak_memory, a.row_count
     FROM attempts a
     JOIN runs r ON r.id = a.run
     JOIN instances i ON i.run = a.run AND i.task = a.task
@@ -63,7 +64,8 @@ const OWN_UNATTEMPTED: &str = "
     SELECT r.workflow, i.task, CAST(r.id AS TEXT), r.tick, CAST(1 AS BIGINT), i.ended_at,
            i.ended_at, i.ended_at, CAST(1 AS BIGINT),
            CASE WHEN i.state IN ('success', 'skipped') THEN 'skipped' ELSE 'cancelled' END,
-           i.upstream, i.pool, i.deadline, CAST('{}' AS TEXT), CAST(NULL AS BIGINT)
+           i.upstream, i.pool, i.deadline, CAST('{}' AS TEXT), CAST(NULL AS BIGINT),
+           CAST(NULL AS BIGINT)
     FROM runs r
     JOIN instances i ON i.run = r.id
     WHERE r.origin <> 'test' AND (r.ended_at >= $1 OR r.ended_at IS NULL)
@@ -154,7 +156,8 @@ impl Store {
         let new: Vec<&PastAttempt> = new.collect();
         let conflict = "ON CONFLICT (workflow, scheduled_at, run, task, attempt) DO UPDATE
                         SET started_at = excluded.started_at, ended_at = excluded.ended_at,
-                            status = excluded.status, imported_at = excluded.imported_at
+                            status = excluded.status, row_count = excluded.row_count,
+                            imported_at = excluded.imported_at
                         WHERE imported_attempts.ended_at IS NULL AND excluded.ended_at IS NOT NULL";
         let mut added = 0;
         for group in new.chunks(IMPORT_BATCH_SIZE) {

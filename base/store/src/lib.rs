@@ -52,6 +52,7 @@ mod tokens;
 mod training_rows;
 mod transfer;
 mod users;
+mod volumes;
 mod workers;
 mod workflows;
 
@@ -96,5 +97,6 @@ pub use silences::SilenceRecord;
 pub use tokens::{Token, TokenKind};
 pub use training_rows::TrainingRow;
 pub use users::{LoginFailure, User, UserChange};
+pub use volumes::{CountedAttempt, RunsNear, VolumeAnomaly, VolumeAnomalyDetail};
 pub use workers::{HostUsage, Session, WorkerRecord, WorkerState};
 pub use workflows::{Boost, WorkflowState};

@@ -86,6 +86,7 @@ pub(crate) async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> R
         "DELETE FROM logs WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM previews WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM artifacts WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
+        "DELETE FROM volume_anomalies WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM marks WHERE run = $1 AND (workflow = '' OR EXISTS (
              SELECT 1 FROM marks later
              WHERE later.workflow = marks.workflow AND later.task = marks.task AND later.tick > marks.tick))",

@@ -24,4 +24,5 @@ pub mod row;
 mod sampling;
 mod simulation;
 pub mod simulator;
+pub mod volume;
 pub mod what_if;

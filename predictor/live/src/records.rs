@@ -31,6 +31,7 @@ pub fn stored(row: history::Row) -> PastAttempt {
         deadline: row.deadline,
         features: features.collect(),
         peak_memory: None,
+        row_count: row.row_count,
     }
 }
 
@@ -55,6 +56,7 @@ pub fn history_row(mut past: PastAttempt) -> history::Row {
         upstream: past.upstream,
         pool: past.pool,
         deadline: past.deadline,
+        row_count: past.row_count,
         features: features.collect(),
     }
 }

@@ -8,4 +8,5 @@ pub mod instance_graph;
 pub mod plan;
 pub mod priority;
 mod recurrence;
+pub mod volume;
 pub mod workflow;

@@ -11,7 +11,8 @@ use landfall_store::{Attempt, Release, Run};
 pub struct ChangeCounters {
     /// Incremented when the snapshot changes in anything but its time and ranks.
     pub changes: u64,
-    /// Incremented when an attempt is unsuccessful, or an instance is failed or cancelled.
+    /// Incremented when an attempt is unsuccessful or its volume unusual, or an instance is failed
+    /// or cancelled.
     pub failures: u64,
 }
 

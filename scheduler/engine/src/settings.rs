@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use landfall_model::time::Millis;
 use landfall_runner::RunnerSettings;
 use landfall_scheduler::instance_graph::{ANY_QUEUE, QueueSlots};
+use landfall_scheduler::volume::VolumeModel;
 use landfall_spec::Masker;
 use landfall_store::Location;
 
@@ -31,6 +32,8 @@ pub struct Settings {
     pub first_note: String,
     /// How many events a subscriber may lag before it loses some.
     pub event_capacity: usize,
+    /// Gives the bounds of a task's rows. Without it, no count is an anomaly.
+    pub volume_model: Option<VolumeModel>,
 }
 
 /// The settings of this process's worker, other than its slots.
@@ -80,6 +83,7 @@ impl Settings {
             masker: Masker::default(),
             first_note: String::new(),
             event_capacity: 16_384,
+            volume_model: None,
         }
     }
 

@@ -16,6 +16,7 @@ mod schema;
 mod settings;
 mod sources;
 mod spec;
+mod table_writers;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use landfall_connections::{Connection, Masker, SecretSource};
 use landfall_model::time::Moment;
-use landfall_scheduler::workflow::Definitions;
+use landfall_scheduler::volume::OnVolumeAnomaly;
+use landfall_scheduler::workflow::{Definitions, Need};
 use landfall_spec::{Action, Env, EnvValue, Params, Probes, TaskResources};
 
+use crate::table_writers::{NeededTable, TableWriters};
 use crate::{Diagnostic, Diagnostics, Settings, Severity};
 
 /// Everything that a project's YAML declares, validated.
@@ -56,7 +59,10 @@ pub struct TaskDetails {
     pub probes: Probes,
     /// In bytes.
     pub memory_limit: Option<u64>,
+    pub on_volume_anomaly: OnVolumeAnomaly,
     pub uses: TaskResources,
+    /// The tables whose writers it waits for, with `auto` spelled out.
+    pub(crate) needed_tables: Vec<NeededTable>,
     /// Whether `rerun` is set explicitly.
     pub has_own_rerun: bool,
     pub description: Option<String>,
@@ -82,7 +88,7 @@ impl Project {
 
     /// Adds `current`'s version of each invalid workflow, as publishing these files would keep it.
     pub fn keep_last_valid(&mut self, current: &Self) {
-        let valid = &mut self.definitions.workflows;
+        let (valid, mut kept) = (&mut self.definitions.workflows, Vec::new());
         for (name, details) in &current.details {
             let is_broken = self
                 .broken
@@ -96,6 +102,47 @@ impl Project {
             {
                 valid.insert(name.clone(), workflow.clone());
                 self.details.insert(name.clone(), details.clone());
+                kept.push(name.as_str());
+            }
+        }
+        self.wait_for_kept_writers(&kept);
+    }
+
+    /// Makes the tasks that need a table wait for its writers in the `kept` workflows, which are
+    /// earlier versions of invalid files. Those files may no longer say what they write.
+    pub fn wait_for_kept_writers(&mut self, kept: &[&str]) {
+        let workflows = &mut self.definitions.workflows;
+        let versions: Vec<_> =
+            kept.iter().filter_map(|&name| workflows.get(name).cloned()).collect();
+        let mut writers = TableWriters::new(&self.connections);
+        for workflow in &versions {
+            for task in &workflow.tasks {
+                let writer = (workflow.name.as_str(), task.name.as_str());
+                writers.add(writer, &task.lineage.writes, workflow.timetable.is_scheduled());
+            }
+        }
+        let readers = workflows.iter_mut().filter(|(name, _)| !kept.contains(&name.as_str()));
+        for (name, workflow) in readers.filter(|_| !kept.is_empty()) {
+            let Some(details) = self.details.get(name) else { continue };
+            let is_scheduled = workflow.timetable.is_scheduled();
+            for position in 0..workflow.tasks.len() {
+                let task = details.tasks.get(&workflow.tasks[position].name);
+                for needed in task.iter().flat_map(|task| &task.needed_tables) {
+                    for (upstream, task) in writers.awaited(&needed.table, is_scheduled) {
+                        let is_needed = workflow.tasks[position].needs.iter().any(|need| {
+                            matches!(need, Need::OtherRuns { workflow, task: other, window }
+                                if (&**workflow, &**other) == (upstream, task)
+                                    && (needed.is_auto || *window == needed.window))
+                        });
+                        if !is_needed {
+                            Arc::make_mut(workflow).tasks[position].needs.push(Need::OtherRuns {
+                                workflow: upstream.to_owned(),
+                                task: task.to_owned(),
+                                window: needed.window,
+                            });
+                        }
+                    }
+                }
             }
         }
     }

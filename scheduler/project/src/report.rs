@@ -100,14 +100,17 @@ impl Reporter {
         known: impl IntoIterator<Item = &'a str>,
         otherwise: &str,
     ) -> String {
-        let affordable = known.into_iter().take_while(|_| {
-            self.comparisons.set(self.comparisons.get() + 1);
-            self.comparisons.get() < MAX_COMPARISONS
-        });
+        let affordable = known.into_iter().take_while(|_| self.can_suggest(1));
         match nearest(name, affordable) {
             Some((nearest, true)) => format!("did you mean `{nearest}`?"),
             _ => otherwise.to_owned(),
         }
+    }
+
+    /// Counts comparisons for a suggestion, and returns whether they are within the limit.
+    pub fn can_suggest(&self, comparisons: usize) -> bool {
+        self.comparisons.set(self.comparisons.get() + comparisons);
+        self.comparisons.get() < MAX_COMPARISONS
     }
 
     pub fn is_broken(&self, file: FileId) -> bool {

@@ -303,6 +303,7 @@ async fn read_records(store: &Store, since: Moment, now: Moment) -> Result<Recor
         finished: store.finished_in_incidents().await?,
         repairs: store.repairs_since(since).await?,
         losses: store.worker_losses(now - EVENT_FIRING_WINDOW).await?,
+        volume_anomalies: store.volume_anomalies(now - EVENT_FIRING_WINDOW).await?,
         log_matches: store.log_matches_since(now - EVENT_FIRING_WINDOW).await?,
     })
 }

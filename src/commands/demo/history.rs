@@ -71,6 +71,7 @@ impl<'a> SyntheticNight<'a> {
             deadline: task.sla.map(|sla| deadline(sla.due, &tick, zone)),
             features: BTreeMap::new(),
             peak_memory: None,
+            row_count: None,
         });
         end
     }

@@ -17,6 +17,10 @@ pub(crate) trait TaskType {
         Vec::new()
     }
 
+    fn hides_tables(&self) -> bool {
+        false
+    }
+
     fn is_unsafe_to_rerun(&self) -> bool {
         false
     }

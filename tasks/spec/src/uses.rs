@@ -9,13 +9,15 @@ use std::collections::BTreeSet;
 use landfall_connections::SecretSource;
 use sha2::{Digest as _, Sha256};
 
-use crate::sql::{Dialect, Outline, Statement, StatementKind};
-use crate::template::{Identifier, Piece};
+use crate::sql::{FoundTables, Outline, ScriptDialect, Session, Statement, StatementKind};
+use crate::template::Piece;
 use crate::{Access, Problem, TableUse};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TaskResources {
     pub connections: Vec<ConnectionUse>,
+    /// The project's loader moves these to the task's lineage.
+    pub found_tables: FoundTables,
     pub programs: Vec<Program>,
     /// The `yarn:` connection that the task's jobs run on.
     pub cluster: Option<String>,
@@ -106,16 +108,17 @@ impl TaskResources {
     pub(crate) fn sql(
         &mut self,
         connection: &str,
-        dialect: Dialect,
+        dialect: ScriptDialect,
         pieces: &[Piece],
         statements: &[Statement],
     ) {
-        let is_name = |piece: &Piece| matches!(piece, Piece::Value(value) if value.downcast_object_ref::<Identifier>().is_some());
         // Templated names are only samples, and `USE`, `SET` or `CREATE` can change what names
         // mean.
-        let mut is_plain = !pieces.iter().any(is_name);
+        let mut is_plain = !pieces.iter().any(Piece::is_identifier);
+        let mut session = Session::new(dialect);
         for statement in statements {
-            let outline = Outline::of(&statement.sql, dialect);
+            let analysis = session.run(&statement.sql, statement.kind, statement.line);
+            let (is_understood, outline) = (analysis.is_understood, Outline::of(analysis));
             self.joins += outline.joins;
             self.aggregates += outline.aggregates;
             // Spark's SQL may have no connection.
@@ -127,7 +130,7 @@ impl TaskResources {
                 && !outline.is_ddl();
             used.writes |= matches!(statement.kind, StatementKind::Change | StatementKind::Load)
                 || outline.is_ddl();
-            if is_plain {
+            if is_plain && is_understood {
                 let tables = outline.tables.iter().map(|table| table.name.clone()).collect();
                 used.statements.push(PreparableStatement { sql: statement.sql.clone(), tables });
             }
@@ -138,6 +141,7 @@ impl TaskResources {
                 }
             }
         }
+        self.found_tables.add(session.finish(Some(connection).filter(|name| !name.is_empty())));
     }
 
     pub(crate) fn update_version(&mut self, text: &str) {

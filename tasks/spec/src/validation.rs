@@ -5,11 +5,15 @@ use std::io;
 use std::path::{Component, Path};
 
 use landfall_connections::{Connection, SecretSource, System};
+use landfall_model::table::Lineage;
 
 use crate::names::did_you_mean;
-use crate::sql::{self, Dialect, Statement, StatementKind};
-use crate::template::{MAX_TEMPLATE_BYTES, Piece, SampleScope, TOO_LONG};
-use crate::{Env, EnvValue, Params, Problem, Program, TaskResources, is_identifier};
+use crate::sql::{
+    self, Dialect, FoundTables, ScriptDialect, Statement, StatementKind, UNRESOLVED, VARYING,
+};
+use crate::template::{MAX_TEMPLATE_BYTES, Piece, SampleScope, TOO_LONG, branches_by_run};
+use crate::transfer::shard_names;
+use crate::{Access, Env, EnvValue, Params, Problem, Program, TaskResources, is_identifier};
 
 pub(crate) const QUERY_OR_FILE_ERROR: &str = "give either `query` or `file`";
 
@@ -165,7 +169,7 @@ impl<'a> Validator<'a> {
         &mut self,
         (query, file): (&Option<String>, &Option<String>),
         connection: &str,
-        dialect: Option<Dialect>,
+        dialect: Option<impl Into<ScriptDialect>>,
     ) -> Option<Vec<Statement>> {
         match (query, file) {
             (Some(query), None) => self.statements(&["query"], query, connection, dialect),
@@ -210,13 +214,78 @@ impl<'a> Validator<'a> {
         key: &[&str],
         source: &str,
         connection: &str,
-        dialect: Option<Dialect>,
+        dialect: Option<impl Into<ScriptDialect>>,
     ) -> Option<Vec<Statement>> {
-        let (pieces, dialect) = (self.template(key, source)?, dialect?);
-        let statements = sql::sample_statements(&pieces, dialect);
+        let pieces = self.template(key, source);
+        if pieces.is_none() || branches_by_run(source) {
+            self.uses.found_tables.set_unknown("a template decides at run time what SQL runs");
+        }
+        let (pieces, dialect) = (pieces?, dialect?.into());
+        let pieces = self.without_sample_names(source, pieces, Piece::is_identifier);
+        let statements = sql::sample_statements(&pieces, dialect.lexing());
         let statements = statements.map_err(|message| self.report(key, message)).ok()?;
         self.uses.sql(connection, dialect, &pieces, &statements);
         Some(statements)
+    }
+
+    /// Adds a table that a key names, perhaps by a template or as shards, to the task's lineage.
+    pub fn add_to_lineage(&mut self, connections: &[String], source: &str, access: Access) {
+        let pieces = self.scope.dry_run(source).ok().flatten();
+        let pieces = pieces.unwrap_or_else(|| vec![Piece::identifier(UNRESOLVED)]);
+        let pieces =
+            self.without_sample_names(source, pieces, |piece| matches!(piece, Piece::Value(_)));
+        let name: String = pieces.iter().map(Piece::to_string).collect();
+        let names = shard_names(&name).unwrap_or_else(|_| vec![name]);
+        // Of shards on several connections, each has only some.
+        let connections = match connections.len() > 1 && names.len() > 1 {
+            true => vec![None],
+            false => connections.iter().map(|name| Some(name.as_str())).collect(),
+        };
+        let (mut found, mut tables) = (FoundTables::default(), Vec::new());
+        for connection in connections {
+            tables.extend(names.iter().filter_map(|name| found.table(name, connection)));
+        }
+        let Lineage { reads, writes, .. } = &mut found.lineage;
+        *(if access == Access::Reads { reads } else { writes }) = tables;
+        self.uses.found_tables.add(found);
+    }
+
+    /// Adds the tables that a `where` condition reads to the task's lineage.
+    pub fn add_subqueries_to_lineage(&mut self, connection: &str, condition: &str) {
+        let scheme = self.context.connections[connection].scheme();
+        if let Ok(dialect) = Dialect::of_scheme(connection, scheme)
+            && condition.to_lowercase().contains("select")
+        {
+            // The condition's own problems are reported under its key.
+            let mut query = Self::new(self.action, self.context);
+            query.statements(
+                &[],
+                &format!("SELECT 1 WHERE {condition}"),
+                connection,
+                Some(dialect),
+            );
+            self.uses.found_tables.add(query.uses.found_tables);
+        }
+    }
+
+    /// Replaces each name that depends on the run, so that no table is named after a sample.
+    fn without_sample_names(
+        &self,
+        source: &str,
+        mut pieces: Vec<Piece>,
+        is_name: fn(&Piece) -> bool,
+    ) -> Vec<Piece> {
+        if pieces.iter().any(is_name) {
+            let varying = self.scope.varying(source, &pieces);
+            for (at, piece) in pieces.iter_mut().enumerate().filter(|(_, piece)| is_name(piece)) {
+                match &varying {
+                    Some(varying) if varying[at] => *piece = Piece::identifier(VARYING),
+                    Some(_) => {}
+                    None => *piece = Piece::identifier(UNRESOLVED),
+                }
+            }
+        }
+        pieces
     }
 
     /// Reads a project file, reporting any error.

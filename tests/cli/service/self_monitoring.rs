@@ -186,6 +186,7 @@ async fn the_rest_of_an_import_is_learned_when_a_fit_has_seen_its_start() {
             deadline: None,
             features: Default::default(),
             peak_memory: None,
+            row_count: None,
         });
         node.store().import(&Vec::from_iter(attempts), began).await.unwrap();
         let is_learned = async || {

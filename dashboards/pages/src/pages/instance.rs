@@ -140,7 +140,9 @@ async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>
         let cause =
             diagnosis.as_ref().map(|found| Line::from(&*found.summary).below(found.remedy.clone()));
         let excerpt = diagnosis.map(|found| Block::preformatted(found.excerpt));
-        Section::new("diagnosis", "").with(Block::notice(Tone::Bad, headline, cause)).with(excerpt)
+        // A success has a message only if its number of rows was unusual.
+        let tone = if attempt.status == "success" { Tone::Warning } else { Tone::Bad };
+        Section::new("diagnosis", "").with(Block::notice(tone, headline, cause)).with(excerpt)
     });
     let url = path!("/api/v1/attempts/{}/log", attempt.id);
     let (from, text) = get_log_tail(request, attempt, LOG_TAIL_BYTES).await?;

@@ -89,6 +89,7 @@ impl HistoryBuilder {
             upstream: upstream.into(),
             pool: row.pool.as_ref().map(|pool| self.intern(pool)),
             deadline: row.deadline,
+            row_count: row.row_count,
             features,
         };
         self.entries.push(Entry { instance, attempt, origin });
@@ -186,6 +187,7 @@ impl HistoryBuilder {
                 }
                 attempts.push(attempt);
             }
+            rows[0].instance.row_count = rows[rows.len() - 1].instance.row_count;
             rows[0].instance.attempts = attempts.into();
         }
         self.entries.dedup_by_key(|entry| instance_of(entry));
@@ -253,6 +255,7 @@ fn report_duplicate(
         (one.upstream != other.upstream, "upstream"),
         (one.pool != other.pool, "pool"),
         (one.deadline != other.deadline, "deadline"),
+        (one.row_count != other.row_count, "rows written"),
         (one.features != other.features, "features"),
     ];
     let Some((_, difference)) = differences.iter().find(|(differs, _)| *differs) else {

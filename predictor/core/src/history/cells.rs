@@ -53,6 +53,8 @@ impl<'a> Cells<'a> {
         let duration = self.duration();
         let state = self.state();
         let deadline = self.time(Column::Deadline);
+        let is_count = |value: f64| value.fract() == 0.0 && value >= 0.0;
+        let row_count = self.number(Column::RowsWritten, is_count, "a whole number from 0");
         let features = self.features();
 
         let (scheduled_at, number) = (scheduled_at.ok()?, number.ok()?);
@@ -75,6 +77,7 @@ impl<'a> Cells<'a> {
             upstream: self.non_empty(Column::Upstream).map(text::split_names).unwrap_or_default(),
             pool: self.non_empty(Column::Pool).map(name),
             deadline: deadline.ok()?,
+            row_count: row_count.ok()?.map(|count| count as u64),
             features: features.ok()?,
         };
         Some((row, number))

@@ -29,8 +29,9 @@ impl Conventions {
             }
         }
         let features = header.features.iter().filter_map(|(position, _)| cells.get(*position));
-        for cell in features.chain([&header.cell(cells, Column::Duration)]).map(|cell| cell.trim())
-        {
+        let numbers =
+            [Column::Duration, Column::RowsWritten].map(|column| header.cell(cells, column));
+        for cell in features.chain(&numbers).map(|cell| cell.trim()) {
             if self.numbers.observe(cell) {
                 self.ambiguous_number.get_or_insert_with(|| (line, cell.to_owned()));
                 // Do not buffer a clean file while waiting for evidence that may never come.

@@ -27,11 +27,12 @@ pub(super) enum Column {
     Upstream,
     Pool,
     Deadline,
+    RowsWritten,
 }
 
 impl Column {
     /// In variant order, which is also the output order.
-    pub const NAMES: [&str; 12] = [
+    pub const NAMES: [&str; 13] = [
         "workflow",
         "run",
         "scheduled_at",
@@ -44,6 +45,7 @@ impl Column {
         "upstream",
         "pool",
         "deadline",
+        "rows_written",
     ];
 
     pub fn name(self) -> &'static str {

@@ -82,6 +82,8 @@ pub struct PastInstance {
     /// Position in [`History::pools`].
     pub pool: Option<u32>,
     pub deadline: Option<Moment>,
+    /// The rows that its last attempt wrote.
+    pub row_count: Option<u64>,
     /// Positions in [`History::feature_names`] with their values, sorted. Empty values are absent.
     pub features: Box<[(u32, FeatureValue)]>,
 }

@@ -26,6 +26,7 @@ pub struct Row {
     pub upstream: Vec<String>,
     pub pool: Option<String>,
     pub deadline: Option<Moment>,
+    pub row_count: Option<u64>,
     /// By the name that follows `feature.`.
     pub features: Vec<(String, FeatureValue)>,
 }
@@ -139,6 +140,7 @@ impl History {
             upstream: upstream.collect(),
             pool: instance.pool.map(|pool| self.pools[pool as usize].clone()),
             deadline: instance.deadline,
+            row_count: instance.row_count.filter(|_| attempt.as_ref() == instance.attempts.last()),
             features: features
                 .map(|(name, value)| (self.feature_names[*name as usize].clone(), value.clone()))
                 .collect(),

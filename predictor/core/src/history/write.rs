@@ -31,10 +31,11 @@ pub fn write(
     zone: &TimeZone,
 ) -> Result<(), WriteError> {
     let mut report = Report::default();
-    let mut features = BTreeSet::new();
+    let (mut features, mut has_row_counts) = (BTreeSet::new(), false);
     for (number, row) in (1..).zip(rows.clone()) {
         let row = row.borrow();
         row.problems(Location::Row(number)).into_iter().for_each(|problem| report.problem(problem));
+        has_row_counts |= row.row_count.is_some();
         features.extend(row.features.iter().map(|(name, _)| name.clone()));
     }
     if Column::NAMES.len() + features.len() > MAX_COLUMNS {
@@ -45,11 +46,14 @@ pub fn write(
     let features: Vec<_> = features.into_iter().collect();
     let titles =
         features.iter().map(|name| format!("{FEATURE_PREFIX}{}", CellKind::Name.encode(name)));
-    let header = Column::NAMES.map(String::from).into_iter().chain(titles).collect();
+    let header: Vec<_> = Column::NAMES.map(String::from).into_iter().chain(titles).collect();
     let rows =
         (1..).zip(rows).map(|(at, row)| (Location::Row(at), cells(row.borrow(), &features, zone)));
     let mut writer = csv::Writer::from_writer(writer);
-    for (location, cells) in [(Location::Whole, header)].into_iter().chain(rows) {
+    for (location, mut cells) in [(Location::Whole, header)].into_iter().chain(rows) {
+        if !has_row_counts {
+            cells.remove(Column::RowsWritten as usize);
+        }
         let quoted_length = |cell: &String| cell.len() + cell.matches('"').count() + 3;
         if cells.iter().map(quoted_length).sum::<usize>() > MAX_ROW_BYTES {
             return Err(HistoryError::from(Problem::at(location, row_too_long())).into());
@@ -81,6 +85,7 @@ fn cells(row: &Row, features: &[String], zone: &TimeZone) -> Vec<String> {
     set(Column::Upstream, text::join_names(&row.upstream));
     set(Column::Pool, row.pool.as_deref().map(name).unwrap_or_default());
     set(Column::Deadline, row.deadline.map(time).unwrap_or_default());
+    set(Column::RowsWritten, row.row_count.map(|count| count.to_string()).unwrap_or_default());
     if let Some(attempt) = row.attempt {
         set(Column::Attempt, attempt.number.to_string());
         set(Column::Status, attempt.end.map_or(RUNNING, |end| end.status.word()).into());

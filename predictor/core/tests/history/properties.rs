@@ -55,6 +55,7 @@ prop_compose! {
             PastAttempt { number, started_at, end, timed: delay.is_some() }
         });
         Row {
+            row_count: attempt.map(|attempt| attempt.number.into()),
             run: run.unwrap_or_default(),
             scheduled_at,
             attempt,

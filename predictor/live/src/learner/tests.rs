@@ -34,6 +34,7 @@ fn attempt(task: i64, at: Moment, seconds: i64) -> PastAttempt {
         deadline: None,
         features: Default::default(),
         peak_memory: None,
+        row_count: None,
     }
 }
 

@@ -94,7 +94,18 @@ impl LeaderState {
     }
 
     /// Records an attempt's result. Ignores an attempt that is no longer running.
-    pub fn end_attempt(&mut self, id: AttemptKey, mut end: AttemptEnd, now: Moment) {
+    pub fn end_attempt(&mut self, id: AttemptKey, end: AttemptEnd, now: Moment) {
+        self.end_attempt_with(id, end, NextStep::Retry, now);
+    }
+
+    /// Like [`Self::end_attempt`], with the step that follows if the attempt has failed.
+    pub fn end_attempt_with(
+        &mut self,
+        id: AttemptKey,
+        mut end: AttemptEnd,
+        after_failure: NextStep,
+        now: Moment,
+    ) {
         let Some((attempt, position)) = self.scheduler.attempts.remove(&id) else { return };
         end.at = if now - end.at < RESULT_DELAY_TOLERANCE { now } else { end.at }
             .max(attempt.started_at);
@@ -138,7 +149,7 @@ impl LeaderState {
             let next_step = match end.again_at.filter(|_| is_deferred) {
                 Some(until) => NextStep::Defer { until },
                 None if is_success => NextStep::End(InstanceState::Success),
-                None => NextStep::Retry,
+                None => after_failure,
             };
             Some(stored_progress(active.dispatcher.ended(instance, next_step, end.at)))
         });

@@ -11,6 +11,7 @@ use super::planner::Planner;
 use super::ticks::MISSED_TICK_THRESHOLD;
 use super::worker_backend::WorkerBackend;
 use super::{SchedulerState, Staleness};
+use crate::clock::instant;
 use crate::command::Envelope;
 use crate::error::Result;
 use crate::worker::Order;
@@ -62,8 +63,11 @@ impl LeaderState {
         if self.plan.is_none() && !ends.is_empty() {
             self.plan = self.planner.plan(&mut self.scheduler, context).await?;
         }
+        let began = instant();
         for (attempt, end) in ends {
-            self.end_attempt(*attempt, end.clone(), context.now);
+            let mut end = end.clone();
+            let next_step = self.scheduler.check_volume(*attempt, &mut end, began).await?;
+            self.end_attempt_with(*attempt, end, next_step, context.now);
         }
         Ok(())
     }

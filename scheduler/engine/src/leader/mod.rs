@@ -23,6 +23,7 @@ mod skipped_ticks;
 mod ticks;
 mod upstream;
 mod view;
+mod volumes;
 mod worker_backend;
 
 use std::time::Duration;

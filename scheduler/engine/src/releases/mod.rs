@@ -161,12 +161,8 @@ impl ReleaseCache {
 
     async fn read(&self, release: Release, renames: &[Rename]) -> Result<LoadedRelease> {
         let mut project = self.project_of(release.id).await?;
-        let own = project
-            .definitions
-            .workflows
-            .values()
-            .map(|workflow| (release.id, Arc::clone(workflow)));
-        let mut written: Vec<_> = own.collect();
+        let own: Vec<_> = project.definitions.workflows.keys().cloned().collect();
+        let mut written = Vec::new();
         let mut earlier = HashMap::new();
         for (name, &key) in &release.kept {
             let source: &Project = match earlier.get(&key) {
@@ -180,8 +176,11 @@ impl ReleaseCache {
                 project.definitions.workflows.insert(name.clone(), renamed);
             }
         }
+        project.wait_for_kept_writers(&Vec::from_iter(release.kept.keys().map(String::as_str)));
         let project = Arc::new(project);
-        let versions = written.into_iter().map(|(key, written)| {
+        let own = own.iter().filter(|name| !release.kept.contains_key(*name));
+        let own = own.map(|name| (release.id, Arc::clone(&project.definitions.workflows[name])));
+        let versions = own.chain(written).map(|(key, written)| {
             let version = WorkflowVersion::new(key, &project, written, renames);
             (version.workflow.name.clone(), Arc::new(version))
         });

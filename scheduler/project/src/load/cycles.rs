@@ -42,12 +42,21 @@ pub(super) fn check(graph: &TaskGraph, drafts: &[WorkflowDraft], report: &Report
             }
             path.push(label(cycle[start].source()));
             report.set_current_file(drafts[draft].file);
-            report.error(
-                cycle[start].weight().location,
-                format!("dependency cycle: {}", path.join(" -> ")),
-                "each needs the next; remove one of these, or let it need the run before, \
-                 as `{task: NAME, offset: -1}`",
-            );
+            let by_table = cycle[start..]
+                .iter()
+                .chain(&cycle[..start])
+                .find_map(|edge| Some((label(edge.source()), edge.weight().table.as_ref()?)));
+            let hint = match by_table {
+                Some((task, table)) => format!(
+                    "`{task}` waits for the writer of `{table}`; if it reads what the run before \
+                     wrote, add `{{table: {table}, offset: -1}}` to its `needs`"
+                ),
+                None => "each needs the next; remove one of these, or let it need the run before, \
+                         as `{task: NAME, offset: -1}`"
+                    .to_owned(),
+            };
+            let message = format!("dependency cycle: {}", path.join(" -> "));
+            report.error(cycle[start].weight().location, message, hint);
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Resolves `needs`, and builds one graph of all tasks.
 
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 
 use landfall_scheduler::workflow::{Need, Window};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::shared::SharedConfig;
-use super::task::DeclaredNeed;
+use super::task::{AUTO, DeclaredNeed, Upstream};
 use super::workflow::WorkflowDraft;
 use crate::report::{Location, Reporter};
 
@@ -25,13 +26,21 @@ pub(super) struct TaskIndex {
 pub(super) struct Link {
     pub window: Window,
     pub location: Location,
+    /// The table for which the task waits, if `needs` does not name the upstream task.
+    pub table: Option<Rc<str>>,
 }
 
 /// A need of a missing task in another workflow. An error, unless that workflow is broken.
 pub(super) struct UnresolvedNeed {
     draft: usize,
     upstream: Option<usize>,
-    declared: DeclaredNeed,
+    declared: NamedTask,
+}
+
+struct NamedTask {
+    /// `task` or `workflow/task`.
+    name: String,
+    location: Location,
 }
 
 impl TaskIndex {
@@ -41,7 +50,7 @@ impl TaskIndex {
     }
 }
 
-/// Fills in every task's `needs`.
+/// Fills in the `needs` that name tasks, and leaves those of tables in `declared_needs`.
 pub(super) fn resolve(
     drafts: &mut [WorkflowDraft],
     report: &Reporter,
@@ -56,13 +65,21 @@ pub(super) fn resolve(
     let workflows: BTreeMap<String, usize> =
         drafts.iter().enumerate().map(|(at, draft)| (draft.workflow.name.clone(), at)).collect();
     let mut unresolved = Vec::new();
-    let mut links = 0;
     for from in graph.node_indices() {
         let TaskIndex { draft: own, task } = graph[from];
         report.set_current_file(drafts[own].file);
         let (mut needs, mut seen) = (Vec::new(), HashSet::new());
         for declared in std::mem::take(&mut drafts[own].tasks[task].declared_needs) {
-            let (window, location) = (declared.window, declared.location);
+            let DeclaredNeed { window, location, .. } = declared;
+            let declared = match declared.upstream {
+                Upstream::Task(name) if name != AUTO || drafts[own].names.contains_key(AUTO) => {
+                    NamedTask { name, location }
+                }
+                _ => {
+                    drafts[own].tasks[task].declared_needs.push(declared);
+                    continue;
+                }
+            };
             let (workflow, name) = declared.split(&drafts[own]);
             let is_own = workflow == drafts[own].workflow.name;
             let upstream = if is_own { Some(own) } else { workflows.get(workflow).copied() };
@@ -82,18 +99,14 @@ pub(super) fn resolve(
                 }
                 continue;
             };
-            if links + tasks.len() > MAX_DEPENDENCIES {
-                let hint =
-                    "between two large `for_each`s, put one task that needs all of the first";
-                report.error(location, "the project has more than 2,000,000 dependencies", hint);
+            if !has_room(&graph, tasks.len(), location, report) {
                 continue;
             }
-            links += tasks.len();
             for task in tasks.clone().filter(|task| seen.insert((draft, *task, window))) {
                 graph.add_edge(
                     from,
                     NodeIndex::new(first_nodes[draft] + task),
-                    Link { window, location },
+                    Link { window, location, table: None },
                 );
                 needs.push(match is_own && window == Window::default() {
                     true => Need::SameRun { task },
@@ -104,6 +117,16 @@ pub(super) fn resolve(
         drafts[own].tasks[task].task.needs = needs;
     }
     (graph, unresolved)
+}
+
+/// Whether the project may have `more` dependencies. Reports an error if not.
+pub(super) fn has_room(graph: &TaskGraph, more: usize, at: Location, report: &Reporter) -> bool {
+    let has_room = graph.edge_count() + more <= MAX_DEPENDENCIES;
+    if !has_room {
+        let hint = "between two large `for_each`s, put one task that needs all of the first";
+        report.error(at, "the project has more than 2,000,000 dependencies", hint);
+    }
+    has_room
 }
 
 /// Reports unresolved needs, except of skipped workflows, whose last good version may have the
@@ -131,7 +154,7 @@ pub(super) fn report_unresolved(
 }
 
 fn report_unknown(
-    declared: &DeclaredNeed,
+    declared: &NamedTask,
     own: usize,
     upstream: Option<usize>,
     drafts: &[WorkflowDraft],
@@ -163,7 +186,7 @@ fn report_unknown(
     );
 }
 
-impl DeclaredNeed {
+impl NamedTask {
     /// Returns the workflow and task names.
     fn split<'a>(&'a self, own: &'a WorkflowDraft) -> (&'a str, &'a str) {
         self.name.split_once('/').unwrap_or((&own.workflow.name, &self.name))

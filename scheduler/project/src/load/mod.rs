@@ -9,10 +9,13 @@ mod files;
 mod links;
 mod names;
 mod observed;
+mod paths;
 mod private;
 mod settings_file;
 mod shared;
 mod shared_resources;
+mod table_needs;
+mod table_order;
 mod task;
 mod timetable;
 mod workflow;
@@ -22,6 +25,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use landfall_scheduler::workflow::{Definitions, Need};
+use landfall_spec::sql::FoundTables;
 use landfall_spec::{Probe, Problem, ValidationContext};
 
 pub use self::dbt::DbtRequest;
@@ -129,12 +133,14 @@ fn load_with(
         report.warn(FileId::SETTINGS.whole(), "the project has no workflows", hint);
     }
     names::check(&drafts, &report);
-    let (graph, unresolved) = links::resolve(&mut drafts, &report);
-    cycles::check(&graph, &drafts, &report);
-    deadlines::check(&graph, &drafts, &report);
+    let (mut graph, unresolved) = links::resolve(&mut drafts, &report);
     for draft in &mut drafts {
         validate_actions(draft, files, &shared, &report);
     }
+    let writers = table_needs::resolve(&mut graph, &mut drafts, &shared, broken, &report);
+    cycles::check(&graph, &drafts, &report);
+    deadlines::check(&graph, &drafts, &report);
+    table_order::check(&graph, &drafts, &writers, &report);
     links::report_unresolved(unresolved, &drafts, &shared, broken, &report);
 
     let is_rejected =
@@ -154,7 +160,7 @@ fn load_settings(files: &dyn FileSource) -> Result<Project, Diagnostics> {
     Ok(assemble(shared, Vec::new(), &report))
 }
 
-/// Lets each task type check its own keys.
+/// Lets each task type check its own keys, and adds the tables that it finds to the lineage.
 fn validate_actions(
     draft: &mut WorkflowDraft,
     files: &dyn FileSource,
@@ -185,7 +191,7 @@ fn validate_actions(
             upstream: &upstream.collect::<Vec<_>>(),
             read_file: &|path| files::text(files, path),
         };
-        let (mut problems, uses) = details.action.analyze(&context);
+        let (mut problems, mut uses) = details.action.analyze(&context);
         problems.extend(Probe::validate(&details.probes, &context));
         for problem in problems {
             let location = task_draft.action.location_of(&problem.key);
@@ -198,7 +204,13 @@ fn validate_actions(
                 hint.as_deref().unwrap_or_default(),
             );
         }
-        if let Some(details) = &mut draft.tasks[position].details {
+        let task_draft = &mut draft.tasks[position];
+        let mut found = std::mem::take(&mut uses.found_tables);
+        let lineage = std::mem::take(&mut task_draft.task.lineage);
+        found.add(FoundTables { lineage, unknown_reason: None });
+        (task_draft.task.lineage, task_draft.unknown_reason) =
+            (found.lineage, found.unknown_reason);
+        if let Some(details) = &mut task_draft.details {
             details.uses = uses;
         }
     }

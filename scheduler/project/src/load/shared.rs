@@ -48,7 +48,7 @@ impl SharedConfig {
         self.settings.sources.values().any(|source| source.workflows.contains_key(workflow))
     }
 
-    /// Looks up a pool or calendar. Reports an unknown name, unless an earlier error explains it.
+    /// Looks up a pool, a calendar or a connection. Reports an unknown name, unless an earlier error explains it.
     pub fn find<'a, T>(
         &self,
         kind: &str,

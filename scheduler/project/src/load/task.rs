@@ -10,8 +10,8 @@ use super::defaults::Defaults;
 use super::shared::SharedConfig;
 use crate::TaskDetails;
 use crate::report::{Location, Reporter};
-use crate::spec::task::{LongNeed, SlaKeys, TaskDefaults, TaskKeys};
-use crate::spec::values::Slots;
+use crate::spec::task::{LongNeed, SlaKeys, TableKeys, TaskDefaults, TaskKeys};
+use crate::spec::values::{Slots, TableName};
 use crate::yaml::{Entry, Node, decode, keys_of};
 
 #[derive(Clone)]
@@ -23,6 +23,12 @@ pub(super) struct TaskDraft {
     pub details: Option<TaskDetails>,
     /// The nodes that a task type's validation errors can point to.
     pub action: Node,
+    /// Whether it has the key `reads`, which then stands in for what its SQL does not tell.
+    pub declares_reads: bool,
+    /// Why its lineage is unknown.
+    pub unknown_reason: Option<String>,
+    /// The location of its name.
+    pub location: Location,
     pub sla_location: Location,
     pub renamed_location: Location,
 }
@@ -30,9 +36,27 @@ pub(super) struct TaskDraft {
 /// An entry of `needs`, as written.
 #[derive(Clone)]
 pub(super) struct DeclaredNeed {
-    pub name: String,
+    pub upstream: Upstream,
     pub window: Window,
     pub location: Location,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Upstream {
+    /// `task`, `workflow/task`, or [`AUTO`].
+    Task(String),
+    /// The tasks that write it.
+    Table(Table),
+}
+
+/// Stands for the writers of all that a task reads, unless its workflow has a task of this name.
+pub(super) const AUTO: &str = "auto";
+
+impl DeclaredNeed {
+    /// A need of `task` or `workflow/task` in the matching runs.
+    pub fn task(name: String, location: Location) -> Self {
+        Self { upstream: Upstream::Task(name), window: Window::default(), location }
+    }
 }
 
 pub(super) fn task_keys() -> Vec<&'static str> {
@@ -80,8 +104,8 @@ impl TaskDraft {
             is_serial: action.as_ref().is_some_and(Action::keeps_position),
             renamed_from: own.renamed_from,
             lineage: Lineage::new(
-                own.reads.iter().map(|name| Table::named(name)),
-                own.writes.iter().map(|name| Table::named(name)),
+                read_tables(node, "reads", shared, report),
+                read_tables(node, "writes", shared, report),
             ),
             ..default
         };
@@ -97,17 +121,25 @@ impl TaskDraft {
             env,
             probes: keys.probes,
             memory_limit: keys.memory_limit.map(|size| size.0),
+            on_volume_anomaly: keys.on_volume_anomaly.unwrap_or_default(),
             uses: Default::default(),
+            needed_tables: Vec::new(),
             has_own_rerun: keys.rerun.is_some(),
             description,
         });
         Self {
             task,
-            declared_needs: needs.iter().filter_map(|need| read_need(need, report)).collect(),
+            declared_needs: needs
+                .iter()
+                .filter_map(|need| read_need(need, shared, report))
+                .collect(),
             details,
             action: node.only(|key| {
                 Action::KEYS.contains(&key) || matches!(key, "env" | "params" | "probes")
             }),
+            declares_reads: node.get("reads").is_some(),
+            unknown_reason: None,
+            location: entry.location,
             sla_location: location("sla"),
             renamed_location: location("renamed_from"),
         }
@@ -135,19 +167,53 @@ fn read_action(entry: &Entry, task: &Node, report: &Reporter) -> Option<Action> 
     None
 }
 
-fn read_need(node: &Node, report: &Reporter) -> Option<DeclaredNeed> {
-    let (name, window) = if node.is_map() {
-        let LongNeed { task, period, offset } = decode(node, "needs", report)?;
-        // Drop a need with an invalid period or offset, which would cause misleading errors.
-        let written = node.entries().iter().filter(|entry| !entry.value.is_null()).count();
-        if written > 1 + usize::from(period.is_some()) + usize::from(offset.is_some()) {
+fn read_need(node: &Node, shared: &SharedConfig, report: &Reporter) -> Option<DeclaredNeed> {
+    if !node.is_map() {
+        return Some(DeclaredNeed::task(decode(node, "needs", report)?, node.location));
+    }
+    let LongNeed { task, table, connection, period, offset } = decode(node, "needs", report)?;
+    // Drop a need with an invalid key, which would cause misleading errors.
+    let written = node.entries().iter().filter(|entry| !entry.value.is_null()).count();
+    let read = [task.is_some(), table.is_some(), connection.is_some(), period.is_some()];
+    if written > read.into_iter().chain([offset.is_some()]).filter(|is_read| *is_read).count() {
+        return None;
+    }
+    let (key, upstream) = match (task, table, connection) {
+        (Some(name), None, None) => ("task", Upstream::Task(name)),
+        (None, Some(table), connection) => {
+            let keys = TableKeys { table, connection };
+            ("table", Upstream::Table(checked_table(keys, node, shared, report)?))
+        }
+        _ => {
+            let hint = "write `{task: NAME}` or `{table: NAME}`; `connection` goes with `table`";
+            report.error(node.location, "a need has either `task` or `table`", hint);
             return None;
         }
-        (task, Window { period, offset: offset.map_or(0, |offset| offset.0) })
-    } else {
-        (decode(node, "needs", report)?, Window::default())
     };
-    Some(DeclaredNeed { name, window, location: node.location_of(&["task"]) })
+    let window = Window { period, offset: offset.map_or(0, |offset| offset.0) };
+    Some(DeclaredNeed { upstream, window, location: node.location_of(&[key]) })
+}
+
+fn read_tables(task: &Node, key: &str, shared: &SharedConfig, report: &Reporter) -> Vec<Table> {
+    let items = task.get(key).map_or(&[][..], Node::items).iter();
+    let tables = items.filter_map(|node| match node.is_map() {
+        true => checked_table(decode(node, key, report)?, node, shared, report),
+        false => Some(Table::named(&decode::<TableName>(node, key, report)?.0)),
+    });
+    tables.collect()
+}
+
+fn checked_table(
+    TableKeys { table, connection }: TableKeys,
+    node: &Node,
+    shared: &SharedConfig,
+    report: &Reporter,
+) -> Option<Table> {
+    if let Some(name) = &connection {
+        let location = node.location_of(&["connection"]);
+        shared.find("connection", &shared.connections, (name, location), report)?;
+    }
+    Some(Table { connection, ..Table::named(&table.0) })
 }
 
 /// Reads one pool, a list of pools, or a map from pools to slots.

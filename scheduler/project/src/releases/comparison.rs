@@ -168,6 +168,7 @@ fn task_keys(
             ("params", one.params == other.params),
             ("env", one.env == other.env),
             ("probes", one.probes == other.probes),
+            ("on_volume_anomaly", one.on_volume_anomaly == other.on_volume_anomaly),
             ("memory_limit", one.memory_limit == other.memory_limit),
             ("description", one.description == other.description),
         ]);
@@ -188,6 +189,13 @@ fn task_keys(
         ("rerun", old.rerun == new.rerun),
         ("renamed_from", old.renamed_from == new.renamed_from),
     ]));
+    // Changed SQL has its own key, which explains the tables that changed with it.
+    if keys.is_empty() {
+        keys = differing([
+            ("reads", old.lineage.reads == new.lineage.reads),
+            ("writes", old.lineage.writes == new.lineage.writes),
+        ]);
+    }
     keys
 }
 

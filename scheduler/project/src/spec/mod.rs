@@ -67,6 +67,7 @@ macro_rules! words {
 words!(PrioritizeWord: "declared", "graph", "forecast");
 words!(CatchUpWord: "all", "latest", "none");
 words!(WhenWord: "all_succeeded", "all_done", "any_failed");
+words!(OnVolumeAnomalyWord: "alert", "fail", "ignore");
 words!(RerunWord: "allow", "confirm", "never");
 words!(SeverityWord: "info", "warning", "critical");
 words!(PeriodWord: "day", "week", "month");

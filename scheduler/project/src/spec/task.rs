@@ -3,21 +3,23 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use landfall_scheduler::volume::OnVolumeAnomaly;
 use landfall_scheduler::workflow::{Period, Rerun, When};
 use landfall_spec::{Action, Env, Params, Probes};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::values::{Clock, Delay, Factor, Name, Queue, Size, Slots, Span, Whole};
-use super::{Either, FromTree, PeriodWord, RerunWord, WhenWord};
+use super::values::{Clock, Delay, Factor, Name, Queue, Size, Slots, Span, TableName, Whole};
+use super::{Either, FromTree, OnVolumeAnomalyWord, PeriodWord, RerunWord, WhenWord};
 
 /// The keys that only a task itself can have, beside its action.
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct TaskKeys {
     /// What the task is for.
     pub description: Option<String>,
-    /// Tasks that must end first, as `task`, `workflow/task` or `{task, period, offset}`.
+    /// What must end first: `task`, `workflow/task`, `{task, period, offset}`, `{table}` for its
+    /// writers, or `auto` for the writers of all that this task reads.
     #[serde(rename = "needs")]
     _needs: Option<FromTree<Vec<Either<String, LongNeed>>>>,
     /// What the needed tasks must have done: `all_succeeded` by default.
@@ -27,11 +29,11 @@ pub struct TaskKeys {
     #[serde(default)]
     pub renamed_from: Vec<String>,
     /// Tables that it reads, besides those found in its SQL.
-    #[serde(default)]
-    pub reads: Vec<String>,
+    #[serde(rename = "reads")]
+    _reads: Option<FromTree<Vec<Either<TableName, TableKeys>>>>,
     /// Tables that it writes, besides those found in its SQL.
-    #[serde(default)]
-    pub writes: Vec<String>,
+    #[serde(rename = "writes")]
+    _writes: Option<FromTree<Vec<Either<TableName, TableKeys>>>>,
     /// Makes a task for each item, which `${{ item }}` or `${{ item.KEY }}` then names.
     #[serde(rename = "for_each")]
     _for_each: Option<FromTree<Vec<serde_json::Value>>>,
@@ -78,6 +80,9 @@ pub struct TaskDefaults {
     pub probes: Probes,
     /// The memory usage at which the task would fail. Used for warnings only, and not enforced.
     pub memory_limit: Option<Size>,
+    /// What follows if it succeeds with far fewer or far more rows than usual: `alert` by default.
+    #[schemars(with = "Option<OnVolumeAnomalyWord>")]
+    pub on_volume_anomaly: Option<OnVolumeAnomaly>,
 }
 
 type Pools = Either<Vec<String>, BTreeMap<String, Slots>>;
@@ -97,12 +102,27 @@ pub struct SlaKeys {
     pub importance: Option<Whole<1, 5>>,
 }
 
-/// A dependency on runs other than the matching one.
+/// A table on one connection.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Table")]
+pub struct TableKeys {
+    /// As `table` or `schema.table`.
+    pub table: TableName,
+    /// The connection that holds it. Without one, the name stands for that table on any.
+    pub connection: Option<String>,
+}
+
+/// A dependency on a table, or on runs other than the matching one. Give `task` or `table`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LongNeed {
     /// `task` or `workflow/task`.
-    pub task: String,
+    pub task: Option<String>,
+    /// Waits for the tasks that write this table.
+    pub table: Option<TableName>,
+    /// With `table`, the connection that holds it.
+    pub connection: Option<String>,
     /// Every run whose business date is in the same day, week or month as this run's.
     #[schemars(with = "Option<PeriodWord>")]
     pub period: Option<Period>,

@@ -84,6 +84,23 @@ pub fn parse_name(text: &str) -> Result<String, BadValue> {
     Err(bad(format!("a name cannot {problem}"), "use letters, digits, `_`, `-` and `.`"))
 }
 
+fn parse_table(text: &str) -> Result<String, BadValue> {
+    let name = text.trim();
+    let hint = if name.contains('{') {
+        "write `*` for a part that changes from run to run, as in `ods.orders_*`"
+    } else if name.contains([',', '，']) {
+        "write several tables as a list: `[a, b]`"
+    } else if name.contains(|next: char| next.is_control() || "\"'`;".contains(next))
+        || name.split('.').any(|part| part.is_empty() || part.trim() != part)
+        || name.len() > 2 * MAX_NAME_LENGTH
+    {
+        "write it like `ods.orders`, without quotes"
+    } else {
+        return Ok(name.to_owned());
+    };
+    Err(bad(format!("`{name}` is not a table's name"), hint))
+}
+
 fn parse_queue(text: &str) -> Result<String, BadValue> {
     let message = "a queue's name cannot hold `*`, `,` or `=`, since `--slots` could not name it";
     match text.contains(['*', ',', '=']) {
@@ -227,6 +244,7 @@ text_values! {
     Size(u64) = parse_size, {"type": "string", "examples": ["16MiB"]};
     Factor(f64) = parse_factor, {"type": "number", "minimum": 1, "maximum": 100};
     Name(String) = parse_name, {"type": "string"};
+    TableName(String) = parse_table, {"type": "string", "examples": ["ods.orders"]};
     Queue(String) = parse_queue, {"type": "string", "examples": ["cpu", "memory"]};
 }
 

@@ -103,3 +103,14 @@ fn what_dbt_writes_is_in_no_release() {
     let sources = Sources::read(folder.path()).unwrap();
     assert_eq!(Vec::from_iter(sources.files().map(|(path, _)| path)), kept);
 }
+
+#[test]
+fn with_auto_each_node_waits_for_what_it_reads() {
+    let tasks = "  orders: {shell: x, writes: ods.orders}
+  models: {dbt: {project: shop}, needs: auto}
+  report: {shell: x, needs: {table: mart.b}}";
+    let project = load(tasks, &[node("a", &[], json!({})), node("b", &["a"], json!({}))]).unwrap();
+    assert_eq!(needs(&project, "a"), ["orders"]);
+    assert_eq!(needs(&project, "b"), ["a", "orders"]);
+    assert_eq!(needs(&project, "report"), ["b"]);
+}

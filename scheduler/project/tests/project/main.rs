@@ -12,6 +12,7 @@ mod limits;
 mod monitoring;
 mod schedules;
 mod schema;
+mod tables;
 mod task_types;
 mod templating;
 

@@ -42,7 +42,7 @@ pub struct Attempt {
     pub ended_at: Option<String>,
     pub duration_s: Option<f64>,
     pub exit_code: Option<i32>,
-    /// Why the attempt did not succeed.
+    /// Why the attempt did not succeed, or that its number of rows was unusual.
     pub message: Option<String>,
     /// The cause of the failure, according to a log rule. Set shortly after the failure.
     pub diagnosis: Option<Diagnosis>,

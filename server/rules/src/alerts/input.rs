@@ -8,7 +8,7 @@ use landfall_live::LiveForecast;
 use landfall_model::time::Moment;
 use landfall_store::{
     FailedInstance, FinishedInstance, Incident, LogMatchDetail, Repair, SkippedTicks, SlaMiss,
-    WorkerLosses,
+    VolumeAnomalyDetail, WorkerLosses,
 };
 
 use crate::service_health::ServiceHealth;
@@ -42,4 +42,5 @@ pub struct Records {
     pub skipped_ticks: Vec<SkippedTicks>,
     pub losses: Vec<WorkerLosses>,
     pub log_matches: Vec<LogMatchDetail>,
+    pub volume_anomalies: Vec<VolumeAnomalyDetail>,
 }

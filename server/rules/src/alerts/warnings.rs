@@ -1,14 +1,15 @@
-//! Early warnings: `TaskLikelyToFail` and `TaskSuspiciouslyFast`.
+//! Early warnings: `TaskLikelyToFail`, `TaskSuspiciouslyFast` and `VolumeAnomaly`.
 
 use std::collections::HashSet;
 
-use landfall_alerting::AlertKind::{TaskLikelyToFail, TaskSuspiciouslyFast};
+use landfall_alerting::AlertKind::{TaskLikelyToFail, TaskSuspiciouslyFast, VolumeAnomaly};
 use landfall_alerting::{Alert, Severity, Text, annotation, catalogue, label};
 use landfall_live::{EVENT_FIRING_WINDOW, FastSuccess};
 use landfall_model::time::Millis;
 use landfall_predictor::risk::{Cause, Risk};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::workflow::Need;
+use landfall_store::VolumeAnomalyDetail;
 
 use super::alert_ext::AlertExt as _;
 use super::context::{Rule, RuleContext};
@@ -17,7 +18,7 @@ use super::context::{Rule, RuleContext};
 const HYSTERESIS: f64 = 0.6;
 const MAX_LISTED_SLAS: usize = 3;
 
-pub const RULES: &[Rule] = &[likely_to_fail, suspiciously_fast];
+pub const RULES: &[Rule] = &[likely_to_fail, suspiciously_fast, unusual_volume];
 
 /// Raises one alert per task, for its next run.
 fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
@@ -117,6 +118,25 @@ fn suspiciously_fast(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
         }
     }
     context.expire_rest(TaskSuspiciouslyFast, raised);
+}
+
+fn unusual_volume(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
+    for anomaly in &context.records.volume_anomalies {
+        let VolumeAnomalyDetail { row_count, least_rows, usual_rows, most_rows, .. } = anomaly;
+        let summary = match row_count < least_rows {
+            true => catalogue::too_few_rows(row_count, usual_rows, least_rows),
+            false => catalogue::too_many_rows(row_count, usual_rows, most_rows),
+        };
+        let remedy = match anomaly.has_failed {
+            true => catalogue::volume_holds_back(),
+            false => catalogue::volume_passed_on(),
+        };
+        let alert = Alert::of_kind(VolumeAnomaly, Severity::Warning)
+            .of_task(&anomaly.workflow, &anomaly.task, anomaly.owner.as_deref())
+            .in_run(anomaly.run);
+        raised.push(alert.summary(summary).with_text(annotation::REMEDY, remedy));
+    }
+    context.expire_rest(VolumeAnomaly, raised);
 }
 
 /// Returns whether a task needs a manual workflow, which may be started at the last minute.

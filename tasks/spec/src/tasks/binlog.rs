@@ -75,6 +75,7 @@ impl TaskType for BinlogTask {
         validator.system(&["from", "connection"], connection, &[System::MySql]);
         validator.template(&["from", "table"], table);
         validator.uses.table(connection, table, Access::Reads, columns);
+        validator.add_to_lineage(std::slice::from_ref(connection), table, Access::Reads);
         validator.uses.connection(connection).follows_log = true;
         if table.trim().is_empty() || table.contains('[') {
             validator.report_with_hint(

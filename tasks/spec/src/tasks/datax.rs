@@ -65,6 +65,10 @@ impl TaskType for DataxTask {
         job.script = Some(text);
         ProcessSpec::built_in("Program", &job)
     }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
 }
 
 /// Whether the job has one of the two limits that DataX enforces.

@@ -121,6 +121,10 @@ impl TaskType for HttpTask {
     fn connections(&self) -> Vec<&str> {
         Vec::from_iter(self.connection.as_deref())
     }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
 }
 
 pub(super) fn validate_address(connection: Option<&str>, url: &str, validator: &mut Validator<'_>) {

@@ -66,4 +66,8 @@ impl TaskType for MapReduceTask {
     fn connections(&self) -> Vec<&str> {
         Vec::from_iter(self.connection.as_deref())
     }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
 }

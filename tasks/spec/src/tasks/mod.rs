@@ -85,6 +85,11 @@ impl Action {
         self.task().connections()
     }
 
+    /// Whether it runs the user's own program, whose tables only `reads` and `writes` can tell.
+    pub fn hides_tables(&self) -> bool {
+        self.task().hides_tables()
+    }
+
     /// Whether repeating an old run would do harm, so that `rerun` is `confirm` by default.
     pub fn is_unsafe_to_rerun(&self) -> bool {
         self.task().is_unsafe_to_rerun()

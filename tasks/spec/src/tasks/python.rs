@@ -70,4 +70,8 @@ impl TaskType for PythonTask {
         }
         Ok(ProcessSpec { program: self.interpreter().into(), arguments, ..ProcessSpec::default() })
     }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
 }

@@ -11,7 +11,7 @@ use super::spark_placement::{DEPLOY_MODE, MASTER, Placement};
 use crate::ProcessSpec;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
-use crate::sql::{self, Dialect};
+use crate::sql::{self, Dialect, ScriptDialect};
 use crate::task_type::TaskType;
 use crate::validation::Validator;
 
@@ -81,7 +81,7 @@ impl TaskType for SparkTask {
         match (&self.app, self.query.is_some() || self.file.is_some()) {
             (Some(app), false) => validator.runnable(&["app"], app),
             (None, true) => {
-                validator.sql((&self.query, &self.file), "", Some(Dialect::Hive));
+                validator.sql((&self.query, &self.file), "", Some(ScriptDialect::Spark));
                 let is_remote = self.deploy_mode == Some(DeployMode::Cluster);
                 let keys = [
                     ("class", self.class.is_some()),
@@ -165,6 +165,10 @@ impl TaskType for SparkTask {
             job.add(["-f"]);
         }
         ProcessSpec::built_in("Program", &job)
+    }
+
+    fn hides_tables(&self) -> bool {
+        self.app.is_some()
     }
 
     fn uses_checkpoints(&self) -> bool {

@@ -17,11 +17,11 @@ use crate::names::did_you_mean;
 
 /// Has every attribute, with a value that is valid as a number, a date and part of a name.
 #[derive(Debug)]
-struct SampleOutputs;
+struct SampleOutputs(Date);
 
 impl Object for SampleOutputs {
     fn get_value(self: &Arc<Self>, _: &Value) -> Option<Value> {
-        Some("20260101".into())
+        Some(self.0.strftime("%Y%m%d").to_string().into())
     }
 }
 
@@ -72,9 +72,34 @@ impl SampleScope<'_> {
             .map_or(Ok(()), Err)
     }
 
+    /// Returns whether each of a dry run's pieces differs in another run, or `None` if the text
+    /// around the values does.
+    pub fn varying(self, source: &str, pieces: &[Piece]) -> Option<Vec<bool>> {
+        // Every part of its date and time differs from the first sample's.
+        let tick = Timestamp::constant(2_051_221_845, 0);
+        let sample = RunValues {
+            workflow: "other",
+            task: "other",
+            run: "2",
+            number: 2,
+            tick,
+            period_start: tick,
+            period_end: tick,
+            ds: Date::constant(2034, 12, 31),
+            zone: &TimeZone::UTC,
+            params: self.params,
+        };
+        let others = render(source, self.values_of(sample)).ok()?;
+        let pairs = pieces.iter().zip(&others).map(|(one, other)| {
+            let differs = one.to_string() != other.to_string();
+            (!differs || matches!(one, Piece::Value(_))).then_some(differs)
+        });
+        pairs.collect::<Option<_>>().filter(|_| pieces.len() == others.len())
+    }
+
     fn values(self) -> Value {
         let epoch = Timestamp::UNIX_EPOCH;
-        let sample = RunValues {
+        self.values_of(RunValues {
             workflow: "workflow",
             task: "task",
             run: "1",
@@ -85,10 +110,13 @@ impl SampleScope<'_> {
             ds: Date::constant(2026, 1, 1),
             zone: &TimeZone::UTC,
             params: self.params,
-        };
+        })
+    }
+
+    fn values_of(self, sample: RunValues<'_>) -> Value {
         let upstream = self.upstream.unwrap_or_default().iter();
         sample.to_table(Value::from_pairs(
-            upstream.map(|task| (task, Value::from_object(SampleOutputs))),
+            upstream.map(|task| (task, Value::from_object(SampleOutputs(sample.ds)))),
         ))
     }
 

@@ -37,6 +37,15 @@ pub(crate) fn is_dated(source: &str) -> bool {
     names.is_ok_and(|names| dates.iter().any(|&date| names.contains(date)))
 }
 
+/// Whether a value of the run may decide which parts of a template are rendered.
+pub(crate) fn branches_by_run(source: &str) -> bool {
+    let of_run = "ds ds_nodash scheduled_at period_start period_end run attempt outputs";
+    let tags = source.split("{%").skip(1).filter_map(|rest| Some(rest.split_once("%}")?.0));
+    let words = tags.flat_map(|tag| tag.split(|next: char| !next.is_alphanumeric() && next != '_'));
+    let words: Vec<_> = words.collect();
+    words.contains(&"if") && words.iter().any(|word| of_run.split(' ').any(|name| name == *word))
+}
+
 pub(crate) fn is_plain(source: &str) -> bool {
     source.len() <= MAX_TEMPLATE_BYTES
         && !["{{", "{%", "{##", "\0"].iter().any(|opening| source.contains(opening))

@@ -9,7 +9,9 @@ mod values;
 
 pub(crate) use self::dates::local_time;
 pub(crate) use self::dry_run::SampleScope;
-pub(crate) use self::engine::{ENGINE, MAX_TEMPLATE_BYTES, TOO_LONG, is_dated, is_plain, render};
+pub(crate) use self::engine::{
+    ENGINE, MAX_TEMPLATE_BYTES, TOO_LONG, branches_by_run, is_dated, is_plain, render,
+};
 pub(crate) use self::error::TemplateError;
 pub(crate) use self::piece::{Identifier, Piece, json_text};
 pub(crate) use self::values::RunValues;

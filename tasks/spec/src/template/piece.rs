@@ -17,6 +17,16 @@ pub(crate) enum Piece {
 #[derive(Debug)]
 pub(crate) struct Identifier(pub(super) String);
 
+impl Piece {
+    pub fn identifier(name: &str) -> Self {
+        Self::Value(Value::from_object(Identifier(name.to_owned())))
+    }
+
+    pub fn is_identifier(&self) -> bool {
+        matches!(self, Self::Value(value) if value.downcast_object_ref::<Identifier>().is_some())
+    }
+}
+
 /// Renders JSON or a Lucene query. Values are escaped inside quotes, and JSON-encoded outside.
 pub(crate) fn json_text(pieces: &[Piece]) -> String {
     let (mut text, mut is_quoted, mut is_escaped) = (String::new(), false, false);

@@ -18,7 +18,7 @@ use self::graph::{Graph, GraphNode};
 pub use self::request::DbtRequest;
 pub(crate) use self::request::{NOT_PARSED, requests};
 use super::files::FileSource;
-use super::task::{DeclaredNeed, TaskDraft};
+use super::task::{AUTO, DeclaredNeed, TaskDraft, Upstream};
 use super::workflow::WorkflowDraft;
 use crate::report::{Location, Reporter};
 use crate::spec::values::parse_name;
@@ -120,10 +120,14 @@ impl<'a> Expansion<'a> {
     }
 
     /// Returns a task with the `dbt` task's keys. Only a first node waits for its `needs`, unless
-    /// templates read their outputs.
+    /// templates read their outputs. With `auto`, each node waits for the tables that it reads.
     fn part(&self, name: &str, step: DbtStep, is_first: bool) -> TaskDraft {
         let mut draft = self.whole.clone();
         let mut has_needs = is_first;
+        let is_auto =
+            |need: &DeclaredNeed| matches!(&need.upstream, Upstream::Task(name) if name == AUTO);
+        let has_auto =
+            matches!(step, DbtStep::Node { .. }) && draft.declared_needs.iter().any(is_auto);
         if let Some(details) = &mut draft.details
             && let Action::Dbt(dbt) = &mut details.action
         {
@@ -137,7 +141,10 @@ impl<'a> Expansion<'a> {
                 step,
             };
         }
-        draft.declared_needs.retain(|_| has_needs);
+        // A need that names a table overrides `auto` for it.
+        draft.declared_needs.retain(|need| {
+            has_needs || has_auto && (is_auto(need) || matches!(need.upstream, Upstream::Table(_)))
+        });
         draft.task = Task {
             name: name.to_owned(),
             when: if is_first { draft.task.when } else { When::default() },
@@ -165,7 +172,7 @@ impl<'a> Expansion<'a> {
     }
 
     fn need(&self, task: &str) -> DeclaredNeed {
-        DeclaredNeed { name: task.to_owned(), window: Default::default(), location: self.location }
+        DeclaredNeed::task(task.to_owned(), self.location)
     }
 
     fn push(&mut self, task: TaskDraft, report: &Reporter) {

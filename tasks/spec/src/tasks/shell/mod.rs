@@ -40,6 +40,10 @@ impl TaskType for ShellTask {
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         process(&preparation.render("the command", &self.command)?)
     }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
 }
 
 fn process(pieces: &[Piece]) -> Result<ProcessSpec, String> {

@@ -107,6 +107,9 @@ impl SyncSink {
         } else if let (Some(name), Some(table)) = (name, &self.table) {
             validator.uses.table(name, table, Access::Writes, &[]);
         }
+        if let Some(table) = self.table.as_ref().or(self.index.as_ref()) {
+            validator.add_to_lineage(self.connection.as_slice(), table, Access::Writes);
+        }
         if let Some(name) = name.filter(|_| system == System::Hive) {
             match &validator.context.connections[name].staging {
                 Some(staging) => drop(validator.uses.connection(staging)),

@@ -133,7 +133,13 @@ impl SyncSource {
         if self.query.is_none() && (self.table.is_some() || !has_sql) {
             validate_name(validator, "from", system, [&self.table, &self.index, &self.path]);
         }
+        if let Some(table) = self.table.as_ref().or(self.index.as_ref()) {
+            validator.add_to_lineage(&self.connection, table, Access::Reads);
+        }
         self.filter.iter().for_each(|filter| validate_filter(validator, "from", first, filter));
+        if let (Some(filter), Some(first), true) = (&self.filter, first, has_sql) {
+            validator.add_subqueries_to_lineage(first, filter);
+        }
         Some(system)
     }
 
