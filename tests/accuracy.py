@@ -200,7 +200,7 @@ def volumes(landfall: Path, folder: Path, seed: int) -> list[Figure]:
         rows = [row for row in csv.DictReader(file) if row["status"] == "success"]
     nights = sorted({row["scheduled_at"][:10] for row in rows})[7:]
     chosen = random.Random(seed).sample(nights, 3)
-    cut, usual = set(), set()
+    cut, usual = set[str](), set[str]()
     with (folder / "volumes.csv").open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["workflow", "task", "scheduled_at", "duration_s", "rows_written"])
@@ -213,17 +213,22 @@ def volumes(landfall: Path, folder: Path, seed: int) -> list[Figure]:
     replay = landfall.parent / "examples/volume_anomalies"
     alerts = set(run(replay, folder / "volumes.csv", "Asia/Shanghai").splitlines())
     return [
-        (f"seed {seed}, caught", len(alerts & cut) / len(cut), 0.95, 1),
-        (f"seed {seed}, false in 1,000", 1000 * len(alerts - cut) / len(usual), 0, 1),
+        ("caught", len(alerts & cut) / len(cut), 0.95, 1),
+        ("false alerts in 1,000", 1000 * len(alerts - cut) / len(usual), 0, 1),
     ]
+
+
+def averaged(seeds: list[list[Figure]]) -> list[Figure]:
+    figures: list[Figure] = []
+    for same in zip(*seeds, strict=True):
+        label, _, least, most = same[0]
+        figures.append((label, fmean(figure[1] for figure in same), least, most))
+    return figures
 
 
 def summed(nights: list[tuple[list[Figure], Any]], limits: dict[str, float]) -> list[Figure]:
     """Single seeds vary widely, so figures are averaged and misses summed."""
-    figures: list[Figure] = []
-    for same in zip(*(figures for figures, _ in nights), strict=True):
-        label, _, least, most = same[0]
-        figures.append((label, fmean(figure[1] for figure in same), least, most))
+    figures = averaged([figures for figures, _ in nights])
     ours = sum(misses["landfall"] for _, misses in nights)
     for policy, most in limits.items():
         theirs = sum(misses[policy] for _, misses in nights)
@@ -251,8 +256,10 @@ def main() -> None:
         passed = [report(name, figures) for name, figures in zip(TRACES, traces, strict=True)]
         limits = {"downstream_count": 0.15, "inherited_importance": 1.0}
         passed.append(report("synthetic warehouse", summed(list(nights), limits)))
-        cuts = pool.map(lambda seed: volumes(landfall, scratch / f"night-{seed}", seed), (1, 2))
-        passed.append(report("volumes cut to a tenth", [own for part in cuts for own in part]))
+        cuts = pool.map(
+            lambda seed: volumes(landfall, scratch / f"night-{seed}", seed), WAREHOUSE_SEEDS
+        )
+        passed.append(report("volumes cut to a tenth", averaged(list(cuts))))
         passed.append(report("lineage", lineage(landfall, shared, scratch)))
         nights = pool.map(lambda seed: cluster(landfall, shared, seed, scratch), CLUSTER_SEEDS)
         limits = {"inherited_importance": 0.8}

@@ -16,7 +16,7 @@ const MIN_WEEKDAY_RUNS: usize = 3;
 /// No count within this factor of the usual one is an anomaly.
 const MIN_FACTOR: f64 = 3.0;
 /// Nor is one within this many standard deviations.
-const DEVIATIONS: f64 = 4.5;
+const DEVIATIONS: f64 = 4.0;
 /// Added to each count, so that zero has a logarithm.
 const ADDED_ROWS: f64 = 3.0;
 /// The third quartile of the distance between two standard normal draws.
@@ -54,7 +54,7 @@ pub fn bounds(past: &[PastVolume], ds: Date) -> Option<VolumeBounds> {
 
     // Steps from run to run measure the noise, whatever the level has done.
     let steps = points.windows(2).map(|pair| (pair[1].value - pair[0].value).abs());
-    let noise = quantile(steps, 0.75) / QUARTILE_OF_STEPS * (1.0 + 3.0 / points.len() as f64);
+    let noise = quantile(steps, 0.75) / QUARTILE_OF_STEPS * (1.0 + 1.0 / points.len() as f64);
     // The nearest first, and the latest among those of one date.
     points.reverse();
     points.sort_by(|one, other| one.day.abs().total_cmp(&other.day.abs()));

@@ -70,3 +70,24 @@ fn a_foreground_run_is_judged_by_imported_counts_of_its_weekday() {
     let exported = sandbox.output(&["export", "."]);
     assert!(exported.contains(",rows_written") && exported.contains(",5000"), "{exported}");
 }
+
+#[test]
+fn a_backfill_of_a_frequent_workflow_is_judged_by_the_time_of_day() {
+    let node = Node::with(&[("orders", &ORDERS.replace("0 1 1 1 *", "0 6,18 * * *"))]);
+    let mut history = String::from("workflow,task,scheduled_at,duration_s,rows_written\n");
+    for day in 1..=14 {
+        for (hour, rows) in [("06", 20_000), ("18", 1000)] {
+            writeln!(history, "orders,load,2026-03-{day:02} {hour}:00,60,{rows}").unwrap();
+        }
+    }
+    node.sandbox.write("copy/history.csv", history);
+    node.output("import . --history copy/history.csv");
+    node.output("backfill orders --from 2026-03-16 --to 2026-03-16");
+    let states = eventually_blocking("both runs to end", || {
+        let mut states = column(&node.json("runs orders --origin backfill"), "state");
+        states.sort();
+        let ended = states.iter().filter(|state| ["failed", "success"].contains(&state.as_str()));
+        (ended.count() == 2).then_some(states)
+    });
+    assert_eq!(states, ["failed", "success"]);
+}

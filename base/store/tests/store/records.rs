@@ -9,6 +9,7 @@ use crate::fixture::{Fixture, attempt, chunk, instance, release, run, workflow};
 on_both!(
     runs_and_instances_are_filtered_and_paged,
     an_attempt_ends_once,
+    row_counts_are_read_near_a_date_or_at_ticks,
     losses_are_counted_since_the_last_other_end,
     a_log_is_read_from_any_offset,
     a_release_names_its_files_by_content,
@@ -52,6 +53,45 @@ async fn losses_are_counted_since_the_last_other_end(fixture: Fixture) {
         fixture.store.consecutive_losses().await.unwrap(),
         [(RunKey(1), "extract".into(), 2)]
     );
+}
+
+async fn row_counts_are_read_near_a_date_or_at_ticks(fixture: Fixture) {
+    use AttemptStatus::{Failed, Success};
+    for (id, status) in (1..).zip([Success, Success, Failed, Failed]) {
+        let end = AttemptEnd::without_usage(status, Moment(9), None);
+        let state = if status == Success { InstanceState::Success } else { InstanceState::Failed };
+        let progress = InstanceProgress::ended(state, Moment(9));
+        fixture
+            .commit([
+                Change::AddRun(run(id), vec![instance(id, "extract", 0)]),
+                Change::StartAttempt(attempt(id, id, "extract")),
+                Change::EndAttempt(
+                    AttemptKey(id),
+                    AttemptEnd { row_count: Some(id as u64), ..end },
+                ),
+                Change::SetInstance { run: RunKey(id), task: "extract".into(), progress },
+            ])
+            .await;
+    }
+    let anomaly = VolumeAnomaly {
+        attempt: AttemptKey(4),
+        written_at: Moment(9),
+        row_count: 4,
+        least_rows: 30,
+        usual_rows: 90,
+        most_rows: 270,
+    };
+    fixture.commit([Change::AddVolumeAnomaly(anomaly)]).await;
+    let store = &fixture.store;
+    let by_date = RunsNear::Date { ds: run(4).ds, at: Moment(4), earlier: 3 };
+    for near in [by_date, RunsNear::Ticks([2, 3, 4].map(Moment).into())] {
+        let counted = store.counted_attempts("orders", "extract", &near).await.unwrap();
+        let counts = counted.iter().map(|attempt| (attempt.row_count, attempt.has_failed));
+        assert_eq!(Vec::from_iter(counts), [(2, false), (4, true)]);
+        assert_eq!(store.imported_counts("orders", "extract", &near).await.unwrap(), []);
+    }
+    let [anomaly] = &store.volume_anomalies(Moment(9)).await.unwrap()[..] else { panic!() };
+    assert_eq!((anomaly.run, anomaly.usual_rows, anomaly.has_failed), (RunKey(4), 90, true));
 }
 
 async fn an_attempt_ends_once(fixture: Fixture) {

@@ -4,7 +4,7 @@
 //! that name no table are left out. The caller reads the subqueries inside the parentheses.
 
 use sqlparser::ast::{TableFactor, TableWithJoins};
-use sqlparser::dialect::{Dialect, GenericDialect, SparkSqlDialect};
+use sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect, SparkSqlDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Word};
@@ -92,7 +92,8 @@ fn parse<T>(
     dialect: ScriptDialect,
     read: impl Fn(&mut Parser<'static>) -> Result<T, ParserError>,
 ) -> Option<T> {
-    let grammars: [&dyn Dialect; 3] = [&GenericDialect {}, dialect.rules(), &SparkSqlDialect {}];
+    let grammars: [&dyn Dialect; 4] =
+        [&GenericDialect {}, dialect.rules(), &SparkSqlDialect {}, &PostgreSqlDialect {}];
     for grammar in grammars {
         let parser = Parser::new(grammar).with_recursion_limit(MAX_RECURSION);
         let mut parser = parser.with_tokens(reduce(nodes, dialect)?);
@@ -136,11 +137,12 @@ fn reduce(nodes: &[Node], dialect: ScriptDialect) -> Option<Vec<Token>> {
                         at += 2;
                     }
                 }
-                Keyword::VARYING if is_call => {
+                // The size of a type.
+                _ if is_call && (word.keyword == Keyword::VARYING || follows_cast(nodes, at)) => {
                     tokens.push(Token::Word(word.clone()));
                     at += 1;
                 }
-                Keyword::DIV if !tokens.is_empty() => tokens.push(Token::Div),
+                Keyword::DIV | Keyword::MOD if is_infix(nodes, at) => tokens.push(Token::Div),
                 keyword if is_call && !takes_operand(keyword) => {}
                 _ if is_operand(nodes, at) => tokens.push(name(&word.value)),
                 _ => tokens.push(Token::Word(word.clone())),
@@ -160,6 +162,20 @@ fn reduce(nodes: &[Node], dialect: ScriptDialect) -> Option<Vec<Token>> {
     Some(tokens)
 }
 
+fn follows_cast(nodes: &[Node], at: usize) -> bool {
+    at > 0 && matches!(nodes[at - 1], Node::Token(Token::DoubleColon))
+}
+
+fn is_infix(nodes: &[Node], at: usize) -> bool {
+    let ends_or_starts_operand = |node: &Node| match node {
+        Node::Token(token) => !is_operator(token) && !is_reserved(node.keyword()),
+        Node::Group(_) => true,
+    };
+    at > 0
+        && ends_or_starts_operand(&nodes[at - 1])
+        && nodes.get(at + 1).is_some_and(ends_or_starts_operand)
+}
+
 fn name(text: &str) -> Token {
     Token::Word(Word { value: text.to_owned(), quote_style: None, keyword: Keyword::NoKeyword })
 }
@@ -177,6 +193,14 @@ fn is_operand(nodes: &[Node], at: usize) -> bool {
     let keyword = nodes[at].keyword();
     if matches!(keyword, NoKeyword | ARRAY) || is_reserved(keyword) {
         return false;
+    }
+    // The clauses that these words start have been cut off.
+    if matches!(
+        keyword,
+        CLUSTER | FORMAT | OFFSET | OPEN | OUTPUT | SORT | START | TOP | VIEW | WINDOW
+    ) || keyword == SAMPLE && !matches!(nodes.get(at + 1), Some(Node::Token(Token::Number(..))))
+    {
+        return true;
     }
     let follows_operator = at == 0
         || match &nodes[at - 1] {

@@ -27,7 +27,10 @@ use super::tokens::Token;
 
 /// Returns the tables of a script. Each `{{ }}` in it stands for a value that is not known.
 pub fn find_tables(script: &str, dialect: ScriptDialect) -> FoundTables {
-    let source = variables::without_templates(script);
+    let mut source = variables::without_templates(script);
+    if !source.contains('\n') {
+        source = source.replace('\r', "\n");
+    }
     let (mut script, mut session) = (Script::new(&source, dialect.lexing()), Session::new(dialect));
     loop {
         match script.next() {

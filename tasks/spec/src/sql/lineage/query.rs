@@ -121,6 +121,11 @@ impl Reader {
         }
         let modifiers = ["DISTINCT", "ALL", "STRAIGHT_JOIN", "SQL_NO_CACHE", "SQL_CALC_FOUND_ROWS"];
         while cursor.eat_any(&modifiers) {}
+        if let [top, Node::Token(Token::Number(..)), rest @ ..] = cursor.0
+            && top.is("TOP")
+        {
+            cursor.0 = rest;
+        }
         let (list, rest) = split_at_first(cursor.0, is_from);
         // Without `FROM`, the list ends at the next clause.
         let (list, rest) = match rest {
@@ -294,6 +299,11 @@ impl Reader {
                 break;
             }
         }
+        if cursor.eat(&["REPLACE", "WHERE"]) {
+            let condition;
+            (condition, cursor.0) = split_at_keyword(cursor.0, Keyword::SELECT);
+            self.expressions(condition)?;
+        }
         let has_literal_rows = cursor.0.len() > 1
             && (cursor.0[0].is_any(&["VALUE", "SET", "DEFAULT", "FORMAT"]) || is_script(cursor.0));
         (has_literal_rows || starts_query(cursor.0)).then_some(())?;
@@ -322,10 +332,20 @@ impl Reader {
         let targets = self.sources(targets)?;
         assignments.iter().find(|node| matches!(node, Node::Token(Token::Eq)))?;
         self.expressions(assignments)?;
-        match keyword_at(rest, 0) {
-            Keyword::FROM => self.source_and_rest(&rest[1..], true).map(drop)?,
-            _ => self.filter_and_rest(rest)?,
+        let others = match keyword_at(rest, 0) {
+            Keyword::FROM => self.source_and_rest(&rest[1..], false)?,
+            _ => self.filter_and_rest(rest).map(|()| Vec::new())?,
+        };
+        // SQL Server names the target by its alias in `FROM`.
+        if let [Source { table: Some(name), alias: None }] = &targets[..]
+            && others
+                .iter()
+                .flat_map(|other| &other.alias)
+                .any(|alias| alias.eq_ignore_ascii_case(name))
+        {
+            return self.change(&others, std::slice::from_ref(name), Effect::Write);
         }
+        self.read(&others);
         if let [target] = &targets[..] {
             self.effects.push(Effect::Write(target.table.clone()?));
             return Some(());

@@ -199,7 +199,9 @@ impl Reader {
                 (_, Keyword::AS) if next.0.is_empty() && !query.is_empty() => {}
                 (_, Keyword::AS) if self.dialect != ScriptDialect::ClickHouse => return None,
                 (_, Keyword::LIKE | Keyword::CLONE | Keyword::AS) => {
-                    let source = next.name().filter(|_| !next.eat_if(Node::is_text))?;
+                    let source = next.name()?;
+                    // ClickHouse's `AS` copies a table's columns, and only an engine may follow.
+                    (!node.is("AS") || next.0.is_empty() || next.eat(&["ENGINE"])).then_some(())?;
                     self.effects.push(Effect::Read(source));
                 }
                 // A materialized view of ClickHouse fills another table.

@@ -44,6 +44,7 @@ fn queries_read_tables_at_any_depth() {
     SELECT * FROM generate_series(1, (SELECT max(n) FROM a)) g, s.f(1) AS t (x), unnest(y) WITH ORDINALITY u => a >
     SELECT * FROM a, LATERAL (SELECT * FROM b) x CROSS JOIN (VALUES (1), (2)) v (n) => a b >
     SELECT * FROM a TABLESAMPLE BERNOULLI (5) REPEATABLE (1) FOR UPDATE => a >
+    SELECT TOP 5 x view, y offset, x MOD 2, mod(x, 2), 1 mod FROM a start JOIN b sample JOIN c ON true ON true => a b c >
     SELECT 1 WHERE 2 IN (SELECT 2 FROM a) => a >
     SELECT * FROM t_{{ ds_nodash | identifier }} => > ?
     SELECT * FROM a WHERE day = '{{ ds | strftime('%Y') }}' AND id IN ({{ params.ids }}) => a >";
@@ -73,6 +74,7 @@ fn changes_write_their_target_and_removals_write_nothing() {
     INSERT INTO t (x) VALUES (1), ((SELECT 2 FROM a)) => a > t
     UPDATE t SET x = (SELECT max(x) FROM a), y = 2 WHERE id IN (SELECT id FROM b) => a b > t
     UPDATE t AS u SET x = a.x FROM a JOIN b ON true WHERE a.id = u.id => a b > t
+    UPDATE u SET x = 1 FROM t u JOIN a ON true => a > t
     MERGE INTO t u USING (SELECT * FROM a) s ON u.id = s.id WHEN MATCHED THEN UPDATE SET x = (SELECT 1 FROM b) WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id) => a b > t
     WITH s AS (SELECT * FROM a) MERGE INTO t USING s ON (t.id = s.id) WHEN MATCHED THEN DELETE => a > t
     DELETE FROM t WHERE id IN (SELECT id FROM a); TRUNCATE TABLE u; TRUNCATE v => a >
@@ -156,10 +158,12 @@ fn hive_and_spark_statements() {
     SELECT * EXCEPT (x), transform(y, z -> z + 1) FROM a VERSION AS OF 3 PIVOT (sum(x) FOR y IN (1, 2)) QUALIFY rank() OVER (ORDER BY x) = 1 => a >
     INSERT INTO t SELECT * FROM VALUES (1, 2), (3, 4) AS v (x, y) MINUS SELECT * FROM range(5) => > t
     MERGE INTO t USING a ON t.id = a.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED BY SOURCE THEN DELETE => a > t
+    INSERT INTO t REPLACE WHERE ds = 1 SELECT * FROM a => a > t
     INSERT INTO t FROM a SELECT x; REPLACE TABLE u AS SELECT * FROM b => a b > t u";
     check(&[Spark], cases);
     let saved = "\u{feff}-- 订单; it's\r\nuse ods;\r\n--说明\r\nINSERT INTO t -- 名称\r\nSELECT 1 AS `金额`\r\nFROM a;;\r\n";
     assert_eq!(summary(saved, Hive), "ods.a > ods.t");
+    assert_eq!(summary(&saved.replace('\n', ""), Hive), "ods.a > ods.t");
 }
 
 #[test]
@@ -177,7 +181,7 @@ fn statements_of_single_databases() {
     check(&[MySql], cases);
     let cases = r#"
     WITH gone AS (DELETE FROM a USING b WHERE a.id = b.id RETURNING *) INSERT INTO t SELECT * FROM gone => b > t
-    INSERT INTO t AS x SELECT DISTINCT ON (id) j ->> 'k', n::numeric(9, 2), s::character varying(3), ARRAY[1, 2] FROM ONLY "A" WHERE n = ANY (m) ON CONFLICT (id) DO UPDATE SET n = excluded.n RETURNING id => a > t
+    INSERT INTO t AS x SELECT DISTINCT ON (id) j ->> 'k', n::numeric(9, 2), s::character varying(3), d::timestamp(3) with time zone, ARRAY[1, 2] FROM ONLY "A" WHERE n = ANY (m) ON CONFLICT (id) DO UPDATE SET n = excluded.n RETURNING id => a > t
     SELECT * INTO t FROM a; SELECT * INTO TEMP x FROM b; SELECT FROM x, pg_temp.y => a b > t
     COPY t (n) FROM '/in.csv' CSV; COPY a TO STDOUT; COPY (SELECT * FROM b) TO '/out' => a b > t
     SET search_path TO mart; CREATE UNLOGGED TABLE t WITH (fillfactor = 70) AS SELECT * FROM a WITH NO DATA => mart.a > mart.t
@@ -210,7 +214,7 @@ fn large_scripts_stay_within_a_small_stack() {
         (nested("(", ")", 100_000), "> ?"),
         (nested("CASE WHEN x THEN 1 ELSE ", " END", 15), "a >"),
         (nested("CASE WHEN x THEN 1 ELSE ", " END", 500), "> ?"),
-        (nested("NOT - ", "", 500), "> ?"),
+        (nested("~ ", "", 500), "> ?"),
         (nested("[", "]", 500), "> ?"),
         (nested("1 + ", "", 4_900), "a >"),
         (nested("1 + ", "", 50_000), "> ?"),
