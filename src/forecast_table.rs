@@ -12,7 +12,7 @@ use landfall_predictor::input::Named;
 use landfall_predictor::risk::{MIN_LISTED_PROBABILITY, Risk};
 use landfall_predictor::row::Row;
 
-use crate::prediction_text::{Clock, headline, percent, printable, section};
+use crate::prediction_text::{Clock, headline, percent, printable, section, with_tables};
 
 /// The limit without `--all`, so that the SLAs stay on the screen.
 const MAX_TASK_LINES: usize = 60;
@@ -67,7 +67,7 @@ impl ForecastTable<'_> {
             let risky = others.iter().filter(|(row, _)| row.is_at_risk(self.rule)).count();
             vec![
                 percent(chance(row)),
-                name(row),
+                with_tables(name(row), &row.tables),
                 row.owner.as_deref().map(printable).unwrap_or_default(),
                 row.importance.unwrap_or(1).to_string(),
                 self.time(row.deadline),

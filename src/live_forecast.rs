@@ -86,6 +86,7 @@ fn row(item: ForecastRow) -> Result<Row, jiff::Error> {
         scheduled_at: time(item.scheduled_at)?,
         task: item.task,
         owner: item.owner,
+        tables: item.tables,
         start: optional(item.start_p50)?,
         end: all([optional(item.end_p10)?, optional(item.end_p50)?, optional(item.end_p90)?]),
         duration: (item.duration_p10.zip(item.duration_p50).zip(item.duration_p90))

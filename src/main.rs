@@ -21,6 +21,7 @@ mod scaffold;
 mod service_log;
 mod service_options;
 mod stored_history;
+mod table_text;
 mod time_arguments;
 mod worker_options;
 

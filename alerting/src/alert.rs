@@ -15,8 +15,8 @@ pub type Labels = BTreeMap<String, String>;
 
 /// Well-known labels. Others, such as `host` or `queue`, can be used in routes and are shown.
 ///
-/// An alert's identity is all its labels but [`SEVERITY`](label::SEVERITY) and
-/// [`ROOT_CAUSE`](label::ROOT_CAUSE), which may change while it fires. So a value that varies
+/// An alert's identity is all its labels but [`SEVERITY`](label::SEVERITY), [`TABLE`](label::TABLE)
+/// and [`ROOT_CAUSE`](label::ROOT_CAUSE), which may change while it fires. So a value that varies
 /// belongs in an annotation.
 pub mod label {
     /// The name of the [`AlertKind`](crate::AlertKind).
@@ -27,6 +27,9 @@ pub mod label {
     pub const OWNER: &str = "owner";
     pub const WORKFLOW: &str = "workflow";
     pub const TASK: &str = "task";
+    /// The tables that the task writes, with [`TABLE_SEPARATOR`] between them. A matcher tries each.
+    pub const TABLE: &str = "table";
+    pub const TABLE_SEPARATOR: &str = ", ";
     /// Identifies the workflow run.
     pub const RUN: &str = "run";
     /// The root cause. Alerts that share it become one message for each owner.
@@ -60,6 +63,10 @@ pub mod annotation {
     pub const INCIDENT: &str = "incident";
     /// The SLAs that the alert's problem holds up.
     pub const HOLDS_UP: &str = "holds_up";
+    /// The tables that the alert's problem holds up, the nearest first.
+    pub const TABLES_HELD_UP: &str = "tables_held_up";
+    /// The [`TABLE`](super::label::TABLE) label of the task that is the root cause.
+    pub const ROOT_CAUSE_TABLE: &str = "root_cause_table";
     /// The latest time at which mending the problem still saves those SLAs.
     pub const MEND_BY: &str = "mend_by";
     /// The same time, as an SLA's owner downstream sees it.
@@ -206,7 +213,7 @@ impl Alert {
     /// Returns the fingerprint that the alert would have under another name.
     pub(crate) fn fingerprint_as(&self, name: &str) -> String {
         let others = self.labels.iter().filter(|(key, _)| {
-            ![label::NAME, label::SEVERITY, label::ROOT_CAUSE].contains(&key.as_str())
+            ![label::NAME, label::SEVERITY, label::TABLE, label::ROOT_CAUSE].contains(&key.as_str())
         });
         short_hash([name].into_iter().chain(others.flat_map(|(key, value)| [&**key, value])))
     }

@@ -17,6 +17,10 @@ connections:
 test_connections:
   mart: {url: "sqlite:scratch.db"}
 
+tables:
+  mart.reorder_list:
+    sla: {within: 80s, importance: 3}
+
 defaults:
   retries: 1
   retry_delay: 5s

@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use landfall_app::use_cases::review::{ExplainRequest, Explained};
 use landfall_model::time::Moment;
 use landfall_predictor::explain::Diagnosis;
+use landfall_predictor::landings::Landings;
 use landfall_predictor::review::PastTarget;
 use landfall_predictor::simulator::Simulator;
 use reqwest::Method;
@@ -20,9 +21,9 @@ use crate::{history_file, live_forecast, time_arguments};
 pub struct Arguments {
     #[command(flatten)]
     options: ForecastArguments,
-    /// The task to explain [default: the SLA with the most at stake or, with --last, the latest
-    /// miss]
-    #[arg(long, value_name = "WORKFLOW/TASK")]
+    /// The task to explain, or a table [default: the SLA with the most at stake or, with --last, the
+    /// latest miss]
+    #[arg(long, visible_alias = "table", value_name = "WORKFLOW/TASK")]
     task: Option<String>,
     /// The run's tick, or the date of a past run [default: the earliest run where the task has not
     /// succeeded]
@@ -83,12 +84,14 @@ impl Arguments {
 fn diagnose(loaded: &Loaded, target: &PastTarget) -> Result<Option<Diagnosis>, Failure> {
     let mut replay = history_file::replay(&loaded.history, loaded.project.as_ref());
     let (input, models) = replay.input_at(loaded.at, loaded.horizon).bad_input()?;
-    let instance = target.task.as_ref().map(|name| input.open_instance(name, target.tick));
-    if instance == Some(None) {
+    let open = target.task.as_ref().map(|name| input.open_instances(name, target.tick));
+    if open.as_ref().is_some_and(Vec::is_empty) {
         return Ok(None);
     }
     let simulator = Simulator::new(&input, models, loaded.sampling).bad_input()?;
-    let diagnosis = simulator.diagnose(&simulator.forecast(), instance.flatten(), loaded.rule);
+    let forecast = simulator.forecast();
+    let instance = open.and_then(|open| Landings::new(&input, &forecast).decisive(open));
+    let diagnosis = simulator.diagnose(&forecast, instance, loaded.rule);
     loaded.warn_about_history(&replay);
     Ok(Some(diagnosis))
 }

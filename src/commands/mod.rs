@@ -21,6 +21,7 @@ mod run;
 mod schema;
 mod serve;
 mod tables_sql;
+mod tables;
 mod test;
 mod validate;
 mod what_if;
@@ -58,6 +59,8 @@ pub enum Command {
     WhatIf(what_if::Arguments),
     /// List what is likely to go wrong, and the SLAs that it endangers
     Risks(risks::Arguments),
+    /// List tables, or show one with its lineage, its landings, and what is late if it is late
+    Tables(tables::Arguments),
     /// Review past nights: SLAs met, causes of misses, what to fix first, and safe deadlines
     Review(review::Arguments),
     /// Replay a history and score the forecasts
@@ -92,8 +95,8 @@ pub enum Command {
 
 /// The commands under each heading of `--help`.
 const GROUPS: [(&str, &str); 7] = [
-    ("Develop", "demo init validate plan tables test run schema completions"),
-    ("Forecast", "forecast explain what-if risks slas incidents review backtest"),
+    ("Develop", "demo init validate plan test run schema completions"),
+    ("Forecast", "forecast tables explain what-if risks slas incidents review backtest"),
     ("Inspect", "status workflows runs instances attempts why logs grep result"),
     ("Operate", "trigger pause resume kill mark clear backfill backfills boost alerts"),
     ("Release", "publish releases rollback"),
@@ -119,6 +122,7 @@ impl Command {
             Self::Explain(arguments) => explain::run(arguments),
             Self::WhatIf(arguments) => what_if::run(arguments),
             Self::Risks(arguments) => risks::run(arguments),
+            Self::Tables(arguments) => tables::run(arguments),
             Self::Review(arguments) => review::run(arguments),
             Self::Backtest(arguments) => backtest::run(arguments),
             Self::Test(arguments) => test::run(arguments),

@@ -34,7 +34,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 #[group(required = true, multiple = true)]
-#[command(next_help_heading = "Changes (TASK is workflow/task, or a whole workflow)")]
+#[command(next_help_heading = "Changes (TASK is workflow/task, a whole workflow, or a table)")]
 struct Changes {
     /// A pool has this many slots
     #[arg(long, value_name = "POOL=SLOTS", value_parser = setting::<u32>)]

@@ -2,7 +2,7 @@
 
 use landfall_predictor::what_if::{Comparison, Prospect, Shift};
 
-use super::format::{Clock, length, name, page, percent, printable, section};
+use super::format::{Clock, length, name, name_with_tables, page, percent, printable, section};
 
 const MAX_LINES: usize = 20;
 /// Smaller changes are not listed.
@@ -35,7 +35,7 @@ fn tables(compared: &Comparison, clock: Clock<'_>, all: bool) -> [Option<String>
         let chance = both(shift, &|side| side.on_time_probability.map(percent).unwrap_or_default());
         let deadline =
             both(shift, &|side| side.deadline.map(|due| clock.time(due)).unwrap_or_default());
-        [name(&shift.task), chance, deadline].into_iter().chain(ends(shift)).collect()
+        [name_with_tables(&shift.task), chance, deadline].into_iter().chain(ends(shift)).collect()
     };
     let run = |shift: &Shift| {
         let named = [name(&shift.task), clock.time(shift.task.scheduled_at)];

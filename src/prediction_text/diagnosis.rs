@@ -4,7 +4,7 @@ use landfall_predictor::explain::{Anomaly, Diagnosis, Estimate, Explanation, Lim
 use landfall_predictor::model::Method;
 use landfall_predictor::what_if::Remedy;
 
-use super::format::{Clock, length, name, page, percent, printable, section};
+use super::format::{Clock, length, name, name_with_tables, page, percent, printable, section};
 
 const MAX_ANOMALIES: usize = 10;
 /// The smallest night-wide slowdown or speedup that is listed as a cause.
@@ -63,7 +63,7 @@ fn verdict(explanation: &Explanation, clock: Clock<'_>) -> String {
     let notes: String = mend.into_iter().chain(skip).collect();
     format!(
         "{}, in the run of {}{due}\n  Tonight:  {}\n  Usually:  {}\n  {safe}{notes}",
-        name(&explanation.task),
+        name_with_tables(&explanation.task),
         clock.time(explanation.task.scheduled_at),
         describe(explanation.end, explanation.on_time_probability),
         describe(explanation.usual.end, explanation.usual.on_time_probability),

@@ -53,6 +53,25 @@ pub(super) fn name(task: &Named) -> String {
     printable(&format!("{}{slash}{}", task.workflow, task.task))
 }
 
+/// Like [`name`], with the tables that the task writes.
+pub(super) fn name_with_tables(task: &Named) -> String {
+    with_tables(name(task), &task.tables)
+}
+
+/// Puts the tables that a task writes, if any, before its name.
+pub fn with_tables(task: String, tables: &[String]) -> String {
+    if tables.is_empty() { task } else { format!("{} ({task})", first_names(tables, 2)) }
+}
+
+/// Lists the first `limit` names, and counts the rest.
+pub fn first_names(names: &[String], limit: usize) -> String {
+    let shown = printable(&names[..names.len().min(limit)].join(", "));
+    match names.len().saturating_sub(limit) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 pub(super) fn length(seconds: f64) -> String {
     Millis::from_seconds(seconds).to_string()
 }

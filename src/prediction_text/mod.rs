@@ -9,7 +9,7 @@ mod risks;
 
 pub use comparison::{comparison, effect_on_slas};
 pub use diagnosis::diagnosis;
-pub use format::{Clock, percent, printable, section};
+pub use format::{Clock, first_names, percent, printable, section, with_tables};
 pub use retrospective::retrospective;
 pub use review::review;
 pub use risks::{headline, risk_list};

@@ -5,14 +5,14 @@ use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::Limit;
 use landfall_predictor::review::{Charge, Retrospective};
 
-use super::format::{Clock, length, name, page, percent, printable, section};
+use super::format::{Clock, length, name, name_with_tables, page, percent, printable, section};
 
 pub fn retrospective(past: &Retrospective, zone: &TimeZone) -> String {
     let tick = past.task.scheduled_at;
     let clock = Clock { as_of: tick.into(), zone };
     let heading = format!(
         "{}, in the run of {} ({})\n",
-        name(&past.task),
+        name_with_tables(&past.task),
         zone.to_datetime(tick).strftime("%a %Y-%m-%d %H:%M:%S"),
         zone.iana_name().unwrap_or("UTC")
     );

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use landfall_predictor::risk::Risk;
 
-use super::format::{Clock, name, page, percent, printable};
+use super::format::{Clock, name, name_with_tables, page, percent, printable};
 
 const MAX_SLAS: usize = 5;
 
@@ -14,8 +14,11 @@ pub fn risk_list(risks: &[Risk], clock: Clock<'_>) -> String {
         let mut text = headline(risk, clock);
         for sla in risk.slas.iter().take(MAX_SLAS) {
             let (due, chance) = (clock.time(sla.deadline), percent(sla.on_time_probability));
-            let _ =
-                write!(text, "\n      endangers {}, due {due}: {chance} on time", name(&sla.task));
+            let _ = write!(
+                text,
+                "\n      endangers {}, due {due}: {chance} on time",
+                name_with_tables(&sla.task)
+            );
             if let Some(at) = sla.mend_by {
                 let _ = write!(text, "; mend by {}", clock.limit(at));
             }

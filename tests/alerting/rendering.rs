@@ -79,6 +79,21 @@ Remedy: Give the pool warehouse 4 more slots";
 }
 
 #[tokio::test]
+async fn tables_are_named_in_the_title_and_as_held_up_in_either_language() {
+    let failure = || {
+        let alert = (failed("users/snapshot", "trade").with_label(label::TABLE, "a, b, c"))
+            .with(annotation::ROOT_CAUSE_TABLE, "a, b, c")
+            .with(annotation::TABLES_HELD_UP, "mart.sales");
+        notification(vec![alert])
+    };
+    let expected =
+        "[Critical] Task failed: a, b and 1 more (users/snapshot)\nTables held up: mart.sales";
+    assert_eq!(english(failure()).await, expected);
+    let expected = "【严重】任务失败：a、b，另有 1 个（users/snapshot）\n影响的表：mart.sales";
+    assert_eq!(rendered(Content::Alerts(failure()), ["", "language: zh"], &[]).await, expected);
+}
+
+#[tokio::test]
 async fn the_cause_leads_then_deadlines_then_the_rest() {
     let cause = failed("users/snapshot", "trade")
         .with(annotation::SUMMARY, "It exited with status 1.")

@@ -173,3 +173,16 @@ fn matchers_read_as_people_write_them() {
     assert_eq!("owner=a,task=b".parse::<Matcher>(), Err(BadMatcher::Several));
     assert!(matches!("owner=~a)|(b".parse::<Matcher>(), Err(BadMatcher::Pattern(_))));
 }
+
+#[test]
+fn a_matcher_on_tables_tries_each_table() {
+    let labels = Alert::default().with_label(label::TABLE, "mart.sales, ods.orders, x, y").labels;
+    let matches = |text: &str| text.parse::<Matcher>().unwrap().matches(&labels);
+    for text in ["table=ODS.orders", r"table=~mart\..*", "table!=ods", r#"table="x, y""#] {
+        assert!(matches(text), "{text}");
+    }
+    for text in ["table=orders", "table!=mart.sales", "table!~ods.*", "table=", "table=~m.*y"] {
+        assert!(!matches(text), "{text}");
+    }
+    assert!("table=".parse::<Matcher>().unwrap().matches(&Alert::default().labels));
+}

@@ -16,8 +16,8 @@ const WORKFLOW = {
   description: TEXT,
   schedule: "0 1 * * *",
   tasks: {
-    [NAME]: { shell: "cat hostile.txt; exit 1", description: TEXT, pool: "warehouse" },
-    report: { shell: "true", needs: [NAME], sla: { within: "12h" } },
+    [NAME]: { shell: "cat hostile.txt; exit 1", description: TEXT, pool: "warehouse", writes: [TEXT] },
+    report: { shell: "true", needs: [NAME], reads: [TEXT], writes: [NAME], sla: { within: "12h" } },
     hold: { shell: "sleep 600" },
     quick: { shell: "true", sla: { within: "12h" } },
   },
@@ -25,8 +25,8 @@ const WORKFLOW = {
 /** Each is the address of a page without what varies in it. */
 const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /alerts /alerts/deliveries
   /alerts/silences /backfills /capacity /edit /incidents /incidents/* /releases /releases/*
-  /review /runs /runs/* /runs/*/tasks/* /slas /slas/*/* /workflows /workflows/*
-  /workflows/*/tasks/*`.split(/\s+/);
+  /review /runs /runs/* /runs/*/tasks/* /slas /slas/*/* /tables /tables/* /workflows
+  /workflows/* /workflows/*/tasks/*`.split(/\s+/);
 
 const site = new Site();
 let run;
@@ -200,5 +200,11 @@ test("the address that the demo prints logs in with one press", async (t) => {
   await press(page, "Log in");
   await follow(page, "finance/revenue_report");
   await sees(section(page, "record"), "of its last 60 runs");
+  await follow(page, "Tables");
+  await follow(section(page, "tables"), "dwd.orders");
+  await sees(section(page, "impact"), "mart.revenue");
+  await follow(section(page, "graph"), /^daily_sales/);
+  await follow(section(page, "writers"), "warehouse/daily_sales");
+  await sees(section(page, "tables"), "dwd.orders");
   await page.close();
 });

@@ -22,5 +22,6 @@ pub mod review;
 mod roles;
 mod secrets;
 mod sources;
+mod tables;
 mod upgrading;
 mod volumes;

@@ -19,6 +19,7 @@ names! {
     CauseOwner = "Cause's owner", "根因负责人";
     Incident = "Incident", "事件编号";
     HoldsUp = "Holds up", "影响的 SLA";
+    TablesHeldUp = "Tables held up", "影响的表";
     MendBy = "Mend by", "最晚修复时间";
     OnTimeIfMendedBy = "On time if mended by", "在此前修复即可按时";
     Rerun = "To rerun", "重跑命令";
@@ -33,6 +34,7 @@ names! {
     Finished = "Finished", "已完成";
     Unblocked = "Unblocked", "已解除阻塞";
     Owner = "Owner", "负责人";
+    Table = "Tables", "产出表";
     Run = "Run", "运行";
     Host = "Host", "主机";
     Worker = "Worker", "工作节点";
@@ -69,6 +71,7 @@ messages! {
     still_open_prefix() = "[Still open] ", "【未恢复】";
     list_separator() = ", ", "、";
     list_more(count) = " and {count} more", "，另有 {count} 个";
+    list_goes_on() = " and more", " 等";
     colon() = ": ", "：";
     title_more(count) = " (+{count} more)", "（另有 {count} 条）";
     digest_title(name) = "SLA forecast for {name}", "{name} 的 SLA 预测";
@@ -107,4 +110,23 @@ pub fn length(length: Millis) -> Text {
     let compact = english.replace(" 0", "").replace(' ', "");
     let chinese = units.into_iter().fold(compact, |text, (unit, word)| text.replace(unit, word));
     Text { english, chinese }
+}
+
+/// Lists the first `limit` names, and counts the rest.
+pub fn list(names: impl IntoIterator<Item = Text>, limit: usize) -> Text {
+    let mut names = names.into_iter();
+    let shown = names.by_ref().take(limit);
+    let shown = shown.reduce(|all, name| all.and(list_separator()).and(name)).unwrap_or_default();
+    match names.count() {
+        0 => shown,
+        more => shown.and(list_more(&more)),
+    }
+}
+
+/// Names the tables that a task writes, followed by the task.
+pub fn with_tables<'a>(task: &str, tables: impl IntoIterator<Item = &'a str>) -> Text {
+    match list(tables.into_iter().map(Text::untranslated), 2) {
+        tables if tables.english.is_empty() => Text::untranslated(task),
+        tables => aside(&tables, &task),
+    }
 }

@@ -22,9 +22,10 @@ const MAX_SIMILAR_ITEMS: usize = 2;
 /// The facts shown first, in order. Others follow, and the cause comes last.
 const LEADING: [&str; 4] = [DEADLINE, EXPECTED, ON_TIME_PROBABILITY, FAILURE_PROBABILITY];
 /// These describe the incident, so a message shows each value once.
-const CLOSING: [&str; 10] = [
+const CLOSING: [&str; 11] = [
     CAUSE,
     HOLDS_UP,
+    TABLES_HELD_UP,
     MEND_BY,
     HANDLED_BY,
     MENDED_BY,
@@ -37,7 +38,8 @@ const CLOSING: [&str; 10] = [
 /// The facts of a recovery with an outcome, and those that it adds if it is in an incident.
 const OF_RECOVERY: [&str; 4] = [DEADLINE, LANDED, EXPECTED, ON_TIME_PROBABILITY];
 const OF_RECOVERED_INCIDENT: [&str; 5] = [CAUSE, MENDED_BY, MENDED_AT, STILL_TO_LAND, INCIDENT];
-const NOT_FACTS: [&str; 12] = [
+const NOT_FACTS: [&str; 13] = [
+    ROOT_CAUSE_TABLE,
     SUMMARY,
     OUTCOME,
     LOG,
@@ -165,7 +167,10 @@ impl ReaderContext<'_> {
         let mut title = self.localize(result.unwrap_or_else(|| AlertKind::text_of(alert.name())));
         let subject = subject(alert);
         if !subject.is_empty() {
-            title += &(self.localize(catalogue::colon()) + &subject);
+            let tables = alert.label(label::TABLE).into_iter();
+            let tables = tables.flat_map(|tables| tables.split(label::TABLE_SEPARATOR));
+            title +=
+                &self.localize(catalogue::colon().and(catalogue::with_tables(&subject, tables)));
         }
         title = truncated(&one_line(&title), 200);
         match alert.annotation(COUNT).and_then(|text| text.parse().ok()).unwrap_or(1).max(count) {
@@ -241,7 +246,7 @@ impl ReaderContext<'_> {
         if alert.label(label::WORKFLOW).is_some() {
             let unshown = alert.labels.iter().filter(|(name, _)| {
                 !NOT_SUBJECTS.contains(&name.as_str())
-                    && ![label::WORKFLOW, label::TASK].contains(&name.as_str())
+                    && ![label::WORKFLOW, label::TASK, label::TABLE].contains(&name.as_str())
             });
             facts.extend(unshown.map(|(name, value)| self.fact(name, value.clone())));
         }

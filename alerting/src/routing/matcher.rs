@@ -5,12 +5,12 @@ use std::str::FromStr;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::Labels;
+use crate::{Labels, label};
 
 const MAX_MATCHER_BYTES: usize = 4096;
 
 /// `name=value`, `name!=value`, `name=~pattern` or `name!~pattern`. A pattern must match the whole
-/// value, and a missing label is an empty one.
+/// value, and a missing label is an empty one. Of the tables in the label `table`, one must match.
 #[derive(Clone, Debug)]
 pub struct Matcher {
     name: String,
@@ -43,9 +43,22 @@ impl Matcher {
 
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.name).map_or("", String::as_str);
-        let is_match =
-            self.pattern.as_ref().map_or(value == self.value, |pattern| pattern.is_match(value));
+        let is_match = match &self.pattern {
+            _ if self.name == label::TABLE => self.matches_a_table(value),
+            Some(pattern) => pattern.is_match(value),
+            None => value == self.value,
+        };
         is_match != self.negated
+    }
+
+    fn matches_a_table(&self, tables: &str) -> bool {
+        let separator = label::TABLE_SEPARATOR;
+        // A name may itself hold the separator, so the list is not split for an equality.
+        let enclosed = |text: &str| format!("{separator}{}{separator}", text.to_lowercase());
+        match &self.pattern {
+            Some(pattern) => tables.split(separator).any(|table| pattern.is_match(table)),
+            None => enclosed(tables).contains(&enclosed(&self.value)),
+        }
     }
 }
 

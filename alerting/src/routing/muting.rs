@@ -30,11 +30,13 @@ impl Muting {
 }
 
 impl Silence {
-    /// A silence that names a task or a workflow also covers the incidents that it causes.
+    /// A silence that names a task, a table or a workflow also covers the incidents that it causes.
     pub fn covers(&self, alert: &Alert) -> bool {
         let matches = |labels| self.matchers.iter().all(|matcher| matcher.matches(labels));
         let names_source = |matcher: &Matcher| {
-            matcher.required(label::WORKFLOW).or(matcher.required(label::TASK)).is_some()
+            [label::WORKFLOW, label::TASK, label::TABLE]
+                .iter()
+                .any(|name| matcher.required(name).is_some())
         };
         let root = alert.label(label::ROOT_CAUSE).and_then(|root| root.split_once('/'));
         let root = root.filter(|_| {
@@ -42,7 +44,9 @@ impl Silence {
                 && self.matchers.iter().any(names_source)
         });
         let as_root = root.map(|(workflow, task)| {
-            Alert { labels: alert.labels.clone(), ..Alert::default() }.about(workflow, task)
+            let tables = alert.annotation(annotation::ROOT_CAUSE_TABLE).unwrap_or_default();
+            let bare = Alert { labels: alert.labels.clone(), ..Alert::default() };
+            bare.about(workflow, task).with_label(label::TABLE, tables)
         });
         matches(&alert.labels) || as_root.as_ref().is_some_and(|root| matches(&root.labels))
     }

@@ -15,6 +15,8 @@ record! {
         pub started_at: Moment,
         pub ended_at: Moment,
         pub deadline: Option<Moment>,
+        /// `None` for imported attempts, and where the task does not count rows.
+        pub row_count: Option<u64>,
         /// In seconds, as forecast before the attempt started, unless that was a guess.
         pub duration_p10: Option<f64>,
         pub duration_p50: Option<f64>,
@@ -54,7 +56,7 @@ impl Store {
     ) -> Result<Vec<Landing>> {
         let text = with_forecasts(
             "SELECT r.workflow, a.task, r.tick AS scheduled_at, a.run, a.started_at, a.ended_at,
-                    i.deadline
+                    i.deadline, a.row_count
              FROM (SELECT id, workflow, tick FROM runs
                    WHERE workflow = $1 AND origin <> 'test' AND state <> 'passed_over'
                    ORDER BY tick DESC LIMIT $3) r
@@ -65,7 +67,7 @@ impl Store {
              UNION ALL
              SELECT * FROM (
                  SELECT workflow, task, scheduled_at, CAST(NULL AS BIGINT), started_at, ended_at,
-                        deadline
+                        deadline, CAST(NULL AS BIGINT) AS row_count
                  FROM imported_attempts
                  WHERE workflow = $1 AND task = $2 AND status = 'success'
                    AND started_at IS NOT NULL AND ended_at IS NOT NULL
@@ -75,11 +77,30 @@ impl Store {
         sql!(text, workflow, task, limit).all(&self.reader).await
     }
 
+    /// Returns when a task succeeded in the latest run in which it did, including imported ones.
+    pub async fn last_landing_of(&self, workflow: &str, task: &str) -> Result<Option<Moment>> {
+        let text = "SELECT ended_at FROM (
+                        SELECT * FROM (
+                            SELECT r.tick, a.ended_at
+                            FROM runs r CROSS JOIN attempts a
+                            WHERE r.workflow = $1 AND r.origin <> 'test' AND a.run = r.id
+                              AND a.task = $2 AND a.status = 'success'
+                            ORDER BY r.tick DESC, a.ended_at DESC LIMIT 1) own
+                        UNION ALL
+                        SELECT * FROM (
+                            SELECT scheduled_at AS tick, ended_at FROM imported_attempts
+                            WHERE workflow = $1 AND task = $2 AND status = 'success'
+                              AND ended_at IS NOT NULL
+                            ORDER BY scheduled_at DESC LIMIT 1) imported) latest
+                    ORDER BY tick DESC, ended_at DESC LIMIT 1";
+        Ok(sql!(text, workflow, task).first(&self.reader).await?.map(|(at,)| at))
+    }
+
     /// Returns the successes among the latest `limit` attempts, unordered.
     pub async fn latest_landings(&self, limit: u32) -> Result<Vec<Landing>> {
         let text = with_forecasts(
             "SELECT r.workflow, a.task, r.tick AS scheduled_at, a.run, a.started_at, a.ended_at,
-                    CAST(NULL AS BIGINT) AS deadline
+                    CAST(NULL AS BIGINT) AS deadline, CAST(NULL AS BIGINT) AS row_count
              FROM (SELECT run, task, status, started_at, ended_at FROM attempts
                    ORDER BY id DESC LIMIT $1) a
              CROSS JOIN runs r

@@ -46,6 +46,8 @@ record! {
 pub struct OutcomeFilter {
     pub workflow: Option<String>,
     pub task: Option<String>,
+    /// Any of these workflows and tasks.
+    pub among: Option<Vec<(String, String)>>,
     pub owner: Option<String>,
     pub scheduled_at: Option<Moment>,
     pub met: Option<bool>,
@@ -160,6 +162,14 @@ impl Store {
             .and(met, filter.met)
             .and("deadline >= ?", filter.first_deadline)
             .and("deadline <= ?", filter.last_deadline);
+        if let Some(tasks) = &filter.among {
+            // No task has these names. The first row keeps the list valid when it has no others.
+            query = query.followed_by(" AND (workflow, task) IN (VALUES ('', '')");
+            for (workflow, task) in tasks {
+                query = query.then(", (?,", workflow).then("?)", task);
+            }
+            query = query.followed_by(")");
+        }
         if let Some((deadline, run, task)) = after {
             query = query.then("AND (deadline, run, task) < (?,", deadline).then("?,", run);
             query = query.then("?)", task);

@@ -17,6 +17,12 @@ pub fn workflow(name: &str) -> Link {
     Link::new(name, path!("/workflows/{}", name))
 }
 
+pub fn table(id: &str) -> Link {
+    // A browser would take a bare `.` or `..` as a step in the path.
+    let prefix = if matches!(id, "." | "..") { "table:" } else { "" };
+    Link::new(id, path!("/tables/{}{}", prefix, id))
+}
+
 pub fn run(id: i64) -> Link {
     Link::new(format!("Run {id}"), path!("/runs/{}", id))
 }

@@ -17,11 +17,13 @@ use landfall_app::use_cases::releases::current_project;
 use landfall_app::use_cases::sessions::{Identity, get_identity, time_zone};
 use landfall_app::{App, AppError, Call, Context, Page, Paging, Result, now};
 use landfall_project::Project;
-use landfall_web::{Block, Field, Link};
+use landfall_web::{Block, Field, Line, Link};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::clock::Clock;
+use crate::links;
+use crate::text::truncated_list;
 
 /// How many rows a list shows at once.
 pub const ROWS: usize = 50;
@@ -190,6 +192,13 @@ impl PageRequest {
     pub fn source_of(&self, workflow: &str) -> Option<String> {
         let project = current_project(self)?;
         Some(project.definitions.workflows.get(workflow)?.observed.as_ref()?.source.clone())
+    }
+
+    /// Links to the first few tables that a task writes.
+    pub fn tables_of(&self, workflow: &str, task: &str) -> Line {
+        let Some(project) = current_project(self) else { return Line::default() };
+        let nodes = project.tables().resolve(project.tables().written_by(workflow, task));
+        truncated_list(nodes.iter().map(|node| links::table(&node.id)), 3)
     }
 
     /// Returns whether the user may publish for at least one owner.

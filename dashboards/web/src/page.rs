@@ -37,6 +37,7 @@ pub struct Visitor {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tab {
     Tonight,
+    Tables,
     Workflows,
     Releases,
     Alerts,
@@ -124,6 +125,7 @@ impl Page {
     fn tabs(&self) -> impl Iterator<Item = (&'static str, &'static str, bool)> {
         let tabs = [
             (Tab::Tonight, "Tonight", "/"),
+            (Tab::Tables, "Tables", "/tables"),
             (Tab::Workflows, "Workflows", "/workflows"),
             (Tab::Alerts, "Alerts", "/alerts"),
             (Tab::Capacity, "Capacity", "/capacity"),

@@ -52,6 +52,8 @@ pub struct SlaCard {
     pub state: Badge,
     pub name: Link,
     /// The SLA's owner and importance.
+    /// The tables that its task writes.
+    pub tables: Line,
     pub about: String,
     pub landing: Line,
     pub deadline: Line,

@@ -13,6 +13,7 @@ tasks:
       ./scripts/work.sh {{ params.seconds }}
     params: {seconds: 8}
     retry_delay: 45s
+    writes: [ods.payments]
 
   copy:
     for_each:
@@ -24,4 +25,6 @@ tasks:
     shell: ./scripts/work.sh {{ params.seconds }}
     params:
       seconds: ${{ item.seconds }}
+    reads: ["shop.${{ item.name }}"]
+    writes: ["ods.${{ item.name }}"]
     pool: shop_db

@@ -9,9 +9,13 @@ tasks:
     shell: ./scripts/work.sh {{ params.seconds }}
     params: {seconds: 14}
     needs: [traffic/sessions, warehouse/orders]
+    reads: [dwd.sessions, dwd.orders]
+    writes: [dws.attribution]
     pool: warehouse
   campaign_dashboard:
     shell: ./scripts/work.sh {{ params.seconds }}
     params: {seconds: 5}
     needs: [attribution]
+    reads: [dws.attribution]
+    writes: [mart.campaigns]
     sla: {within: 90s, importance: 2}

@@ -9,9 +9,12 @@ tasks:
     shell: ./scripts/work.sh {{ params.seconds }}
     params: {seconds: 11}
     needs: [ingest/copy_stock, warehouse/daily_sales]
+    reads: [ods.stock, daily_sales]
+    writes: [dws.demand]
     pool: warehouse
   reorder_list:
     shell: ./scripts/work.sh {{ params.seconds }}
     params: {seconds: 4}
     needs: [demand]
-    sla: {within: 80s, importance: 3}
+    reads: [dws.demand]
+    writes: [mart.reorder_list]

@@ -13,10 +13,16 @@ tasks:
     shell: ./scripts/work.sh {{ params.seconds }}
     params: {seconds: 5}
     needs: ingest/copy_${{ item }}
+    reads: ["ods.${{ item }}"]
+    writes: ["dim.${{ item }}"]
   orders:
     shell: ./scripts/work.sh {{ params.seconds }}
     params: {seconds: 9}
     needs: [dimension, ingest/copy_orders, ingest/copy_refunds]
+    reads: [dim.customers, dim.products, ods.orders, ods.refunds]
+    writes: [dwd.orders]
   daily_sales:
     sql: {connection: mart, file: sql/daily_sales.sql, check: rows > 0, transaction: true}
     needs: [orders]
+    reads: [dwd.orders]
+    writes: [daily_sales]

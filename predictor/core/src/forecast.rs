@@ -6,6 +6,7 @@ use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_scheduler::table_graph;
 use landfall_scheduler::workflow::When;
 
 use crate::input::SimulationInput;
@@ -148,6 +149,7 @@ fn blank_row(input: &SimulationInput<'_>, run: RunId, instance: Option<InstanceI
         scheduled_at: input.plan().tick(run),
         task: subject.map_or_else(String::new, |subject| subject.name.clone()),
         owner: subject.and_then(|subject| subject.owner.clone()),
+        tables: subject.map(|subject| table_graph::names(&subject.writes)).unwrap_or_default(),
         deadline: sla.map(|sla| sla.deadline),
         importance: sla.map(|sla| sla.importance),
         ..Row::default()

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use landfall_model::state::InstanceState;
+use landfall_model::table::Table;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::{InstanceId, Plan, RunId};
+use landfall_scheduler::table_graph::{self, TableName};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -64,6 +66,9 @@ pub struct Named {
     pub run: String,
     pub task: String,
     pub owner: Option<String>,
+    /// The tables that it writes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -81,6 +86,7 @@ pub struct InputRun {
 pub struct InputInstance<'a> {
     pub name: String,
     pub owner: Option<String>,
+    pub writes: Vec<Table>,
     pub task: TaskKey,
     /// The features known so far, from [`Models::features`].
     pub features: Cow<'a, Features>,
@@ -108,6 +114,7 @@ impl InputInstance<'_> {
         Self {
             name: name.to_owned(),
             owner: None,
+            writes: Vec::new(),
             task,
             features: Cow::Borrowed(&[]),
             release: None,
@@ -156,7 +163,8 @@ impl<'a> SimulationInput<'a> {
         let instances = graph.plan().instances().map(|instance| {
             let (workflow, task) = (&graph.run_of(instance).workflow, graph.task(instance));
             let key = models.task(&workflow.name, &task.name);
-            InputInstance { owner: task.owner.clone(), ..InputInstance::new(&task.name, key) }
+            let (owner, writes) = (task.owner.clone(), task.lineage.writes.clone());
+            InputInstance { owner, writes, ..InputInstance::new(&task.name, key) }
         });
         Self::new(as_of, dispatcher, runs.collect(), instances.collect())
     }
@@ -188,32 +196,50 @@ impl<'a> SimulationInput<'a> {
             run: self.runs[run.index()].label.clone(),
             task: subject.name.clone(),
             owner: subject.owner.clone(),
+            tables: table_graph::names(&subject.writes),
         }
     }
 
-    /// The instances of `workflow/task`, or of all tasks of `workflow`, earliest tick first.
+    /// The instances of `workflow/task`, of all tasks of `workflow`, or else of the writers of a
+    /// table, earliest tick first.
     pub fn find(&self, name: &str) -> Vec<InstanceId> {
+        self.find_among(name, true)
+    }
+
+    fn find_among(&self, name: &str, takes_workflow: bool) -> Vec<InstanceId> {
         let (plan, mut found) = (self.plan(), Vec::new());
         for (run, subject) in plan.runs().zip(&self.runs) {
             let Some(rest) = name.strip_prefix(&subject.workflow) else { continue };
             found.extend(plan.instances_of(run).filter(|instance| {
-                rest.is_empty()
+                (takes_workflow && rest.is_empty())
                     || rest.strip_prefix('/') == Some(&self.instances[instance.index()].name)
+            }));
+        }
+        if found.is_empty() {
+            let table = TableName::new(name);
+            found.extend(plan.instances().filter(|instance| {
+                self.instances[instance.index()].writes.iter().any(|own| table.matches(own))
             }));
         }
         found.sort_by_key(|&instance| plan.tick(plan.run_of(instance)));
         found
     }
 
-    /// Returns the earliest open instance of `workflow/task`, at `tick` if given.
-    pub fn open_instance(&self, name: &str, tick: Option<Moment>) -> Option<InstanceId> {
-        let mut found = self.find(name).into_iter().filter(|&instance| {
-            let run = self.plan().run_of(instance);
-            self.is_open(instance)
-                && self.runs[run.index()].workflow != name
-                && tick.is_none_or(|tick| tick == self.plan().tick(run))
+    /// Returns the open instances of `workflow/task`, or of a table's writers, at `tick` if given.
+    /// The earliest comes first. Unreported runs count only if there are no others.
+    pub fn open_instances(&self, name: &str, tick: Option<Moment>) -> Vec<InstanceId> {
+        let mut found = self.find_among(name, false);
+        found.retain(|&instance| {
+            self.is_open(instance) && tick.is_none_or(|tick| tick == self.tick(instance))
         });
-        found.clone().find(|&instance| self.is_reported(instance)).or_else(|| found.next())
+        if found.iter().any(|&instance| self.is_reported(instance)) {
+            found.retain(|&instance| self.is_reported(instance));
+        }
+        found
+    }
+
+    pub fn tick(&self, instance: InstanceId) -> Moment {
+        self.plan().tick(self.plan().run_of(instance))
     }
 
     /// The instances of reported runs that have an SLA and have not succeeded or been skipped.

@@ -9,6 +9,7 @@ pub mod forecast;
 pub mod former_names;
 pub mod history;
 pub mod input;
+pub mod landings;
 mod latest_start;
 mod limit;
 pub mod load;

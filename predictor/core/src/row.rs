@@ -14,6 +14,9 @@ pub struct Row {
     pub scheduled_at: Moment,
     pub task: String,
     pub owner: Option<String>,
+    /// The tables that the task writes.
+    #[serde(default)]
+    pub tables: Vec<String>,
     /// The median start of the next attempt, or the actual start of the running one.
     pub start: Option<Moment>,
     /// The 10th, 50th and 90th percentile, over the samples in which the task succeeds.

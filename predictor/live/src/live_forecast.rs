@@ -9,6 +9,7 @@ use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::Limit;
 use landfall_predictor::forecast::{Forecast, SampleBudget, TooManySamples};
 use landfall_predictor::input::SimulationInput;
+use landfall_predictor::landings::Landings;
 use landfall_predictor::load::Load;
 use landfall_predictor::model::Models;
 use landfall_predictor::priority_planner::{PriorityPlan, PriorityPlanner, Promotion};
@@ -72,6 +73,10 @@ pub struct FastSuccess {
 impl LiveForecast {
     pub fn risk_rule(&self) -> RiskRule {
         self.snapshot.project.settings.monitoring.risk_rule()
+    }
+
+    pub fn landings(&self) -> Landings<'_> {
+        Landings::new(&self.input, &self.forecast)
     }
 
     /// Why the dispatcher starts an instance earlier than `prioritize: graph` would, if it does.

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use futures_util::TryStreamExt as _;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::history::{History, HistoryBuilder, HistoryError};
+use landfall_predictor::input::Named;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_predictor::review::{
     CauseKind, Charge, MissCause, PastForecast, PastTarget, Period, Recording, Retrospective,
     Review, StoredOutcome, StoredRecords,
 };
 use landfall_project::Project;
+use landfall_scheduler::table_graph::TableNode;
 use landfall_store::{
     Incident, IncidentKey, IncidentKind, OutcomeFilter, SlaOutcome, Store, StoreError,
 };
@@ -118,8 +120,29 @@ impl Past {
 
     /// Explains a past run, and makes its forecasts anew.
     pub fn explain(&self, project: Option<&Project>, target: &PastTarget) -> Option<Retrospective> {
-        let mut explained = self.recording(project).retrospective(target)?;
+        let mut explained = self.retrospective(project, target)?;
         explained.replay_forecasts(&mut replay(&self.history, project));
+        Some(explained)
+    }
+
+    /// A table stands for its last writer.
+    fn retrospective(
+        &self,
+        project: Option<&Project>,
+        target: &PastTarget,
+    ) -> Option<Retrospective> {
+        let (recording, tables) = (self.recording(project), project.map(Project::tables));
+        let of_table = || {
+            let named = tables?.named(target.task.as_ref()?);
+            let writers = named.into_iter().filter_map(TableNode::last_writer);
+            let each = writers.filter_map(|writer| {
+                recording.retrospective(&PastTarget { task: Some(writer.to_string()), ..*target })
+            });
+            each.max_by_key(|past| past.task.scheduled_at)
+        };
+        let mut explained = recording.retrospective(target).or_else(of_table)?;
+        let Named { workflow, task, tables: written, .. } = &mut explained.task;
+        *written = tables.map(|tables| tables.names_written_by(workflow, task)).unwrap_or_default();
         Some(explained)
     }
 
@@ -154,7 +177,7 @@ pub async fn explain_stored(
     let deadlines = [tick - lead, tick + EXPLANATION_LEAD];
     let past = Past::read(store, ticks, deadlines, MAX_EXPLAINED_ATTEMPTS, now).await?;
     let explaining = background::run_idle(move || {
-        let explained = past.recording(Some(&project)).retrospective(&target);
+        let explained = past.retrospective(Some(&project), &target);
         (past, project, explained)
     });
     let (past, project, Some(mut explained)) = explaining.await? else { return Ok(None) };

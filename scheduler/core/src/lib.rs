@@ -9,4 +9,5 @@ pub mod plan;
 pub mod priority;
 mod recurrence;
 pub mod volume;
+pub mod table_graph;
 pub mod workflow;

@@ -17,6 +17,7 @@ mod settings;
 mod sources;
 mod spec;
 mod table_writers;
+mod table_slas;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
@@ -31,3 +32,4 @@ pub use sources::{SourceError, SourceFile, Sources};
 pub use spec::values::{
     BadValue, parse_date, parse_duration, parse_name, parse_schedule, parse_zone,
 };
+pub use table_slas::TableSlas;

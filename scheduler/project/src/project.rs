@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use landfall_connections::{Connection, Masker, SecretSource};
 use landfall_model::time::Moment;
 use landfall_scheduler::volume::OnVolumeAnomaly;
 use landfall_scheduler::workflow::{Definitions, Need};
+use landfall_scheduler::table_graph::TableGraph;
 use landfall_spec::{Action, Env, EnvValue, Params, Probes, TaskResources};
 
 use crate::table_writers::{NeededTable, TableWriters};
@@ -33,6 +34,17 @@ pub struct Project {
     pub secret_files: BTreeSet<PathBuf>,
     /// By observed workflow: the tasks that, as its source says, wait for something outside.
     pub observed_waits: BTreeMap<String, BTreeSet<String>>,
+    pub(crate) table_graph: TableGraphCache,
+}
+
+/// A clone is empty, because a project is cloned in order to change its workflows.
+#[derive(Debug, Default)]
+pub(crate) struct TableGraphCache(OnceLock<TableGraph>);
+
+impl Clone for TableGraphCache {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +92,12 @@ pub struct BrokenFile {
 }
 
 impl Project {
+    /// The tables in `definitions`. The graph is built on first use, so change them only before
+    /// that, or in a clone.
+    pub fn tables(&self) -> &TableGraph {
+        self.table_graph.0.get_or_init(|| TableGraph::of(&self.definitions))
+    }
+
     /// Adds the connections' passwords and the named secrets, where this machine can read them.
     pub fn mask_secrets(&self, masker: &mut Masker, folder: &Path) {
         self.connections.values().for_each(|connection| masker.add_connection(connection, folder));
@@ -88,6 +106,7 @@ impl Project {
 
     /// Adds `current`'s version of each invalid workflow, as publishing these files would keep it.
     pub fn keep_last_valid(&mut self, current: &Self) {
+        self.table_graph = TableGraphCache::default();
         let (valid, mut kept) = (&mut self.definitions.workflows, Vec::new());
         for (name, details) in &current.details {
             let is_broken = self

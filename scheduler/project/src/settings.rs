@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::spec::values::{Size, Span, byte_count, positive_length};
-use crate::{Monitoring, ObservedSource};
+use crate::{Monitoring, ObservedSource, TableSlas};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -25,6 +25,7 @@ pub struct Settings {
     pub calendars: Vec<Arc<WorkCalendar>>,
     /// Sorted by name.
     pub shared_resources: Vec<SharedResource>,
+    pub table_slas: TableSlas,
     pub monitoring: Monitoring,
     /// Other schedulers, by name.
     pub sources: BTreeMap<String, ObservedSource>,

@@ -99,6 +99,10 @@ pub(crate) struct ReplyFormatter {
 }
 
 impl ReplyFormatter {
+    pub fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
     pub fn time(&self, moment: Moment) -> String {
         moment.rfc3339(&self.zone)
     }

@@ -152,7 +152,12 @@ fn forecast_row(sla: &UpcomingSla) -> Row {
     let probability =
         sla.on_time_probability.map(|share| (Term::OnTimeProbability, Cell::Share(share)));
     let cause = sla.cause.clone().map(|text| (Term::Cause, Cell::Text(text)));
-    probability.into_iter().chain(cause).fold(row, |row, (name, cell)| row.with(name, cell))
+    let tables = (!sla.tables.is_empty()).then(|| (Term::Table, Cell::Text(sla.tables.join(", "))));
+    probability
+        .into_iter()
+        .chain(tables)
+        .chain(cause)
+        .fold(row, |row, (name, cell)| row.with(name, cell))
 }
 
 fn result((title, outcomes): (String, Vec<&SlaOutcome>)) -> Row {

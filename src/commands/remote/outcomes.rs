@@ -7,6 +7,7 @@ use landfall_model::time::Millis;
 use crate::client::Remote;
 use crate::client::output::{Limit, optional, optional_time, time};
 use crate::failure::Failure;
+use crate::prediction_text::with_tables;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -14,6 +15,9 @@ pub struct Arguments {
     workflow: Option<String>,
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
+    /// List only the SLAs of the tasks that write this table
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
     /// List only missed SLAs
@@ -26,9 +30,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { workflow, task, owner, missed, limit, remote } = arguments;
+    let Arguments { workflow, task, table, owner, missed, limit, remote } = arguments;
     let met = missed.then_some(false);
-    let query = OutcomeQuery { workflow, task, owner, met, ..OutcomeQuery::default() };
+    let query = OutcomeQuery { workflow, task, table, owner, met, ..OutcomeQuery::default() };
     let page =
         remote.connect()?.list::<SlaOutcome>(&["sla-outcomes"], &query, Some(limit.limit))?;
     let header = [
@@ -47,7 +51,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
         let late = outcome.lateness_seconds.filter(|&seconds| seconds > 0.0);
         [
             if outcome.met { "met" } else { "missed" }.to_owned(),
-            format!("{}/{}", outcome.workflow, outcome.task),
+            with_tables(format!("{}/{}", outcome.workflow, outcome.task), &outcome.tables),
             optional(&outcome.run.map(|run| run.to_string())),
             optional(&outcome.owner),
             time(&outcome.deadline),

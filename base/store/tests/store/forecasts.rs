@@ -201,6 +201,11 @@ async fn a_miss_is_recorded_from_the_clock_and_its_landing_later(fixture: Fixtur
     assert_eq!((list(false, None).await, list(true, None).await), (1, 0));
     assert_eq!(list(false, Some((Moment(100), RunKey(1), "report"))).await, 0);
     assert_eq!(list(false, Some((Moment(100), RunKey(1), "z"))).await, 1);
+    for (tasks, count) in [(&[][..], 0), (&["extract"], 0), (&["extract", "report"], 1)] {
+        let among = tasks.iter().map(|&task| ("orders".to_owned(), task.to_owned())).collect();
+        let filter = OutcomeFilter { among: Some(among), ..OutcomeFilter::default() };
+        assert_eq!(fixture.store.sla_outcomes(&filter, None, 9).await.unwrap().len(), count);
+    }
 }
 
 async fn a_deposed_leader_records_nothing(fixture: Fixture) {
@@ -235,6 +240,8 @@ async fn a_landing_is_set_beside_what_was_forecast_at_its_tick(fixture: Fixture)
     };
     let both = [(Some(RunKey(10)), Some(-1.0)), (None, None)];
     assert_eq!(summarize(store.landings_of("orders", "extract", 9).await.unwrap()), both);
+    assert_eq!(store.last_landing_of("orders", "extract").await.unwrap(), Some(own.ended_at));
+    assert_eq!(store.last_landing_of("orders", "other").await.unwrap(), None);
     assert_eq!(summarize(store.latest_landings(9).await.unwrap()), both[..1]);
     let latest = store.forecasts_of("orders", Moment(tick), "extract", 1).await.unwrap();
     assert_eq!(latest, rows[2..]);

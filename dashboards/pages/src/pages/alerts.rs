@@ -26,20 +26,21 @@ pub fn page(request: &PageRequest, title: &str) -> Page {
 }
 
 pub async fn list(request: PageRequest) -> Result<Page> {
-    let query = request.filter(&["state", "owner"])?;
+    let query = request.filter(&["state", "owner", "table"])?;
     let (alerts, pager) = request.paged(list_alerts(&request, query, request.paging()).await?);
     let states = [("", "Firing"), ("resolved", "Resolved"), ("all", "All")];
     let states = request.filled(Field::choice("state", "State", states));
     let owners = request.project().ok().and_then(|project| owner_field(&request, &project));
+    let tables = request.filled(Field::text("table", "Table"));
     let resolved = Link::new("resolved", "/alerts?state=resolved");
-    let advice = match request.query("state") {
+    let advice = match request.query("state").or(request.query("table")) {
         None => spans!["Nothing is firing. See those that were ", resolved, "."],
         Some(_) => "No alert matches. Change the filter.".into(),
     };
     let rows = alerts.iter().map(|alert| row(&request, alert));
     let table = Block::table_or(["Alert", "What is wrong", "State", "Since", ""], rows, advice);
     Ok(page(&request, "Alerts")
-        .with(Section::filter([states].into_iter().chain(owners)))
+        .with(Section::filter([states].into_iter().chain(owners).chain([tables])))
         .with(Section::new("alerts", "Newest first").with(table).with(pager)))
 }
 
@@ -76,6 +77,11 @@ pub fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
                 .filter(|_| is_firing)
                 .as_deref()
                 .map(prose),
+        )
+        .below(
+            annotation(annotation::TABLES_HELD_UP)
+                .filter(|_| is_firing)
+                .map(|tables| format!("Tables held up: {tables}")),
         ),
     };
     let badge =
@@ -100,10 +106,13 @@ pub fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
         let silence = silence("Silence", matchers.collect());
         spans![acknowledge, silence]
     });
+    let task = label(label::WORKFLOW).zip(label(label::TASK));
+    let tables = task.map(|(workflow, task)| request.tables_of(workflow, task));
     let ended = alert.ended_at.as_ref().map(|end| spans!["to ", request.clock.format_text(end)]);
     [
         strong(name)
-            .below(Line::joined([Line::from(subject), owner.into(), incident.into()], " · ")),
+            .below(Line::joined([Line::from(subject), owner.into(), incident.into()], " · "))
+            .below(tables),
         description,
         Line::from(badge).below(acknowledged).below(silenced),
         request.clock.format_text(&alert.started_at).below(ended),
@@ -112,7 +121,7 @@ pub fn row(request: &PageRequest, alert: &Alert) -> [Line; 5] {
 }
 
 fn silence(button: &'static str, matchers: String) -> Action {
-    let hint = "One on each line, such as workflow=orders or task=~load.*";
+    let hint = "One on each line, such as workflow=orders, table=ods.orders or task=~load.*";
     let matchers = Field::new("matchers", "Conditions", Input::Lines).value(matchers.trim_end());
     Form::post("/api/v1/silences", "Silence")
         .explain("Alerts that match every condition send no messages.")

@@ -141,7 +141,7 @@ fn held_up(request: &PageRequest, all: &[HeldUp]) -> Section {
             landed_at.zip(deadline).map(|(at, deadline)| format!(" {}", margin(at, deadline))),
         ];
         [
-            name.into(),
+            Line::from(name).below(request.tables_of(&row.workflow, &row.task)),
             row.owner.clone().into(),
             request.clock.format_optional(&row.deadline),
             request.clock.format_optional(&row.warned_at),

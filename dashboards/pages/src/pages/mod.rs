@@ -11,6 +11,8 @@ mod releases;
 mod review;
 mod runs;
 mod sla;
+mod table;
+mod tables;
 mod task;
 mod tonight;
 mod workflows;
@@ -30,6 +32,8 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/", page(tonight::show))
         .route("/slas", page(tonight::outcomes))
         .route("/slas/{workflow}/{task}", page(sla::show))
+        .route("/tables", page(tables::list))
+        .route("/tables/{table}", page(table::show))
         .route("/workflows", page(workflows::list))
         .route("/workflows/{workflow}", page(workflows::show))
         .route("/workflows/{workflow}/tasks/{task}", page(task::show))

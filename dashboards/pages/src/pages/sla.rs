@@ -57,7 +57,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let run = spans![run, " of ", request.clock.within(sla.tick, sla.deadline - sla.tick)];
     let badge = request.source_of(workflow).as_deref().map(text::observed);
     let is_native = badge.is_none();
-    page.subtitle = Line::joined([badge.into(), run, sla.owner.clone().into()], " · ");
+    page.subtitle = Line::joined(
+        [badge.into(), request.tables_of(workflow, task), run, sla.owner.clone().into()],
+        " · ",
+    );
     let open = links::task(workflow, task, sla.run.map(|run| run.0));
     page.actions = spans![
         Span::Button(Link::new("Open the task", open.href)),
@@ -276,7 +279,7 @@ async fn landing_history(request: &PageRequest, sla: &SlaInstance<'_>) -> Result
         ]
     });
     let chart = (!landings.is_empty())
-        .then(|| history_charts::landings(&request.clock, &landings, allowed.0 as f64));
+        .then(|| history_charts::landings(&request.clock, &landings, Some(allowed.0 as f64)));
     Ok(section
         .note(format!("On time in {on_time} of its last {}", count(record.len(), "run")))
         .with(chart)

@@ -3,18 +3,20 @@
 use landfall_app::use_cases::history::{landings_of, latest_run};
 use landfall_app::use_cases::workflows::task_description;
 use landfall_app::{AppError, Result};
+use landfall_model::table::Lineage;
+use landfall_scheduler::table_graph::TableGraph;
 use landfall_scheduler::workflow::{Definitions, Due, Task};
 use landfall_web::{Block, Facts, Line, Link, Page, Section, Span, Tab, spans};
 
 use super::workflows::find_workflow;
 use crate::links;
 use crate::page_request::PageRequest;
-use crate::parts::graph::{GraphBuilder, Name, downstream, upstream};
+use crate::parts::graph::{GraphBuilder, Name, downstream, steps, upstream};
 use crate::parts::{history_charts, operations};
-use crate::text::{count, observed, prose, strong};
+use crate::text::{count, observed, prose, truncated_list};
 
 const RUNS: u32 = 60;
-const MAX_STEPS: usize = 4;
+const MAX_TABLES: usize = 50;
 
 pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, name) =
@@ -40,26 +42,32 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         is_boostable.then(|| operations::boost(name.0, name.1)),
     ];
 
-    let steps = request.parsed("steps")?.unwrap_or(2).clamp(1, MAX_STEPS);
-    let choices = (1..=MAX_STEPS).map(|choice| match choice == steps {
-        true => strong(choice),
-        false => Link::new(choice, request.url_with("steps", Some(choice.to_string()))).into(),
-    });
+    let (steps, choices) = steps(&request)?;
     let graph =
         GraphBuilder::around(&project.definitions, name, steps).with_states(&request).await?;
-    let graph = Section::new("graph", "Graph")
-        .note(spans!["Steps each way: ", Line::joined(choices, " · ")])
-        .with(Block::Graph(graph));
+    let graph = Section::new("graph", "Graph").note(choices).with(Block::Graph(graph));
     let url = path!("/fragments/estimate/{}/{}", name.0, name.1);
     let estimate = Link::new("Estimating its next attempt…", url);
     let kind = details.map(|details| details.action.key());
     Ok(page
         .with(graph)
+        .with(tables(project.tables(), task))
         .with(durations(&request, name).await?)
         .with(Section::new("later", "").with(Block::Later(estimate)))
         .with(Section::new("settings", "Settings").with(Block::Facts(settings(task, kind))))
         .with(neighbours(&request, &project.definitions, name, false))
         .with(neighbours(&request, &project.definitions, name, true)))
+}
+
+fn tables(graph: &TableGraph, task: &Task) -> Option<Section> {
+    let Lineage { reads, writes, is_unknown } = &task.lineage;
+    let [reads, writes] = [reads, writes].map(|tables| {
+        truncated_list(graph.resolve(tables).iter().map(|node| links::table(&node.id)), MAX_TABLES)
+    });
+    let has_any = *is_unknown || !reads.is_empty() || !writes.is_empty();
+    let note = is_unknown.then_some("Some of its SQL was not understood, so there may be more");
+    let facts = Facts::default().with("Reads", reads).with("Writes", writes);
+    has_any.then(|| Section::new("tables", "Tables").note(note).with(Block::Facts(facts)))
 }
 
 async fn durations(request: &PageRequest, (workflow, task): Name<'_>) -> Result<Section> {

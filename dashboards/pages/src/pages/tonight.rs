@@ -226,7 +226,7 @@ fn outcome_row(
 ) -> [Line; 7] {
     let cause = incident.zip(cause).map(|(id, root)| Link::new(root, links::incident(id).href));
     [
-        links::sla(workflow, task, Some(tick)).into(),
+        Line::from(links::sla(workflow, task, Some(tick))).below(request.tables_of(workflow, task)),
         text::outcome(landed_at, deadline).into(),
         landed_at.map(|at| request.clock.within(at, deadline - tick)).into(),
         request.clock.within(deadline, deadline - tick).into(),
@@ -237,7 +237,7 @@ fn outcome_row(
 }
 
 pub async fn outcomes(request: PageRequest) -> Result<Page> {
-    let query = request.filter(&["owner", "met"])?;
+    let query = request.filter(&["owner", "met", "table"])?;
     let (all, pager) = request.paged(list_sla_outcomes(&request, query, request.paging()).await?);
     let rows = all.into_iter().filter_map(|outcome| {
         let (tick, deadline) =
@@ -248,8 +248,9 @@ pub async fn outcomes(request: PageRequest) -> Result<Page> {
     });
     let kinds = [("", "Any"), ("true", "Met"), ("false", "Missed")];
     let met = request.filled(Field::choice("met", "Outcome", kinds));
-    let fields = owner_field(&request, &*request.project()?).into_iter().chain([met]);
-    let advice = match request.query("owner").or(request.query("met")) {
+    let table = request.filled(Field::text("table", "Table"));
+    let fields = owner_field(&request, &*request.project()?).into_iter().chain([met, table]);
+    let advice = match request.query("owner").or(request.query("met")).or(request.query("table")) {
         Some(_) => "No outcome matches these filters.",
         None => "An SLA appears here once it has landed or its deadline has passed.",
     };

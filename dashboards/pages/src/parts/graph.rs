@@ -5,13 +5,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use landfall_app::Result;
 use landfall_app::use_cases::history::{instances_of, latest_run};
 use landfall_scheduler::workflow::{Definitions, Need, Task, Workflow};
-use landfall_web::{Graph, Node};
+use landfall_web::{Graph, Line, Link, Node, spans};
 
 use crate::page_request::PageRequest;
 use crate::{links, text};
 
 /// The most nodes drawn at each distance from a task. The rest are counted.
-const MAX_NODES_PER_STEP: usize = 8;
+pub const MAX_NODES_PER_STEP: usize = 8;
+const MAX_STEPS: usize = 4;
 /// A larger workflow is drawn only around one task at a time.
 pub const MAX_TASKS: usize = 60;
 
@@ -111,15 +112,34 @@ impl<'a> GraphBuilder<'a> {
 
     /// Adds one node for `count` omitted tasks, connected to the first task of each of `links`.
     fn add_placeholder(&mut self, count: usize, links: &[(Name<'a>, Name<'a>)], is_down: bool) {
-        if count > 0 {
-            let (index, name) = (self.graph.nodes.len(), format!("{count} more"));
-            let detail = if is_down { "downstream" } else { "upstream" }.to_owned();
-            self.graph.nodes.push(Node { name, detail, is_outside: true, ..Node::default() });
-            let nears = links.iter().map(|(near, _)| self.indexes[near]);
-            let edges = nears.map(|near| if is_down { (near, index) } else { (index, near) });
-            self.graph.edges.extend(edges);
-        }
+        let nears = links.iter().map(|(near, _)| self.indexes[near]);
+        add_placeholder(&mut self.graph, count, nears, is_down);
     }
+}
+
+/// Adds one node for `count` omitted ones, if there are any, connected to each of `nears`.
+pub fn add_placeholder(
+    graph: &mut Graph,
+    count: usize,
+    nears: impl Iterator<Item = usize>,
+    is_down: bool,
+) {
+    if count > 0 {
+        let (index, name) = (graph.nodes.len(), format!("{count} more"));
+        let detail = if is_down { "downstream" } else { "upstream" }.to_owned();
+        graph.nodes.push(Node { name, detail, is_outside: true, ..Node::default() });
+        graph.edges.extend(nears.map(|near| if is_down { (near, index) } else { (index, near) }));
+    }
+}
+
+/// Returns how many steps each way the visitor has asked for, and the links to the other choices.
+pub fn steps(request: &PageRequest) -> Result<(usize, Line)> {
+    let steps = request.parsed("steps")?.unwrap_or(2).clamp(1, MAX_STEPS);
+    let choices = (1..=MAX_STEPS).map(|choice| match choice == steps {
+        true => text::strong(choice),
+        false => Link::new(choice, request.url_with("steps", Some(choice.to_string()))).into(),
+    });
+    Ok((steps, spans!["Steps each way: ", Line::joined(choices, " · ")]))
 }
 
 pub fn needs<'a>(workflow: &'a Workflow, task: &'a Task) -> impl Iterator<Item = Name<'a>> {

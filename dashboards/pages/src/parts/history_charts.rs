@@ -38,13 +38,14 @@ pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Bl
     .map(Block::Chart)
 }
 
-/// Charts the delay from each tick to its landing. `allowed` is in milliseconds.
-pub fn landings(clock: &Clock, landings: &[Landing], allowed: f64) -> Block {
+/// Charts the delay from each tick to its landing. `allowed` is in milliseconds, if there is an SLA.
+pub fn landings(clock: &Clock, landings: &[Landing], allowed: Option<f64>) -> Block {
     let taken = |landing: &Landing| (landing.ended_at - landing.scheduled_at).0 as f64;
     // Cap the axis, so that a rerun a week later does not flatten the other points.
-    let y = axes::duration_axis(
-        landings.iter().map(|landing| taken(landing).min(3.0 * allowed)).chain([allowed]),
-    );
+    let mut lengths: Vec<f64> = landings.iter().map(taken).collect();
+    lengths.sort_by(f64::total_cmp);
+    let longest = 3.0 * allowed.or(lengths.get(lengths.len() / 2).copied()).unwrap_or_default();
+    let y = axes::duration_axis(lengths.iter().map(|length| length.min(longest)).chain(allowed));
     let points = |is_late: bool| {
         let chosen = landings.iter().filter(|landing| is_late == self::is_late(landing));
         let points = chosen.map(|landing| {
@@ -54,15 +55,16 @@ pub fn landings(clock: &Clock, landings: &[Landing], allowed: f64) -> Block {
         });
         Shape::Points(points.collect())
     };
+    let mut layers = vec![Layer::new("landed, after its tick", Tone::Good, points(false))];
+    if let Some(allowed) = allowed {
+        layers.push(Layer::new("missed", Tone::Bad, points(true)));
+        layers.push(Layer::new("deadline", Tone::Bad, Shape::Level(allowed)));
+    }
     Block::Chart(Chart {
         label: "How long after its tick it landed".to_owned(),
         x: axes::time_axis(clock, landings.iter().map(|landing| landing.scheduled_at)),
         y,
-        layers: vec![
-            Layer::new("landed, after its tick", Tone::Good, points(false)),
-            Layer::new("missed", Tone::Bad, points(true)),
-            Layer::new("deadline", Tone::Bad, Shape::Level(allowed)),
-        ],
+        layers,
     })
 }
 

@@ -2,6 +2,8 @@
 
 pub mod graph;
 pub mod history_charts;
+pub mod landing;
+pub mod lineage_graph;
 pub mod operations;
 pub mod retrospective;
 pub mod simulations;

@@ -223,7 +223,8 @@ pub fn what_if_form(url: String, subjects: Vec<String>) -> Section {
         .then(Then::Show)
         .with(Field::choice("change", "Suppose that", changes))
         .with(
-            Field::new("subject", "Task, pool or worker", Input::Suggested(subjects)).value(first),
+            Field::new("subject", "Task, table, pool or worker", Input::Suggested(subjects))
+                .value(first),
         )
         .with(Field::new("amount", "N", Input::Number).value(2));
     Section::new("what-if", "What if").note("Nothing is changed").version("form").with(form.block())
@@ -231,7 +232,7 @@ pub fn what_if_form(url: String, subjects: Vec<String>) -> Section {
 
 pub async fn preview_what_if(request: PageRequest) -> Result<Vec<Section>> {
     let text = |key| request.form.get(key).and_then(Value::as_str);
-    let name = || text("subject").ok_or(AppError::invalid("name the task, pool or worker"));
+    let name = || text("subject").ok_or(AppError::invalid("name the task, table, pool or worker"));
     let name = || name().map(str::to_owned);
     let amount = request.form.get("amount").and_then(Value::as_f64).filter(|&amount| amount >= 0.0);
     let amount = || amount.ok_or(AppError::invalid("give N, from 0 up"));
@@ -273,8 +274,7 @@ fn subject_tick(request: &PageRequest, tick: Moment, subject: &str) -> Option<ji
     let live = latest_forecast(request)?;
     let (input, plan) = (&live.input, live.input.plan());
     let sla = format!("{}/{}", request.segment("workflow"), request.segment("task"));
-    let (mut unvisited, mut upstream) =
-        (vec![input.open_instance(&sla, Some(tick))?], HashSet::new());
+    let (mut unvisited, mut upstream) = (input.open_instances(&sla, Some(tick)), HashSet::new());
     while let Some(instance) = unvisited.pop() {
         if upstream.insert(instance) {
             unvisited.extend(plan.upstream(instance));
@@ -325,7 +325,8 @@ fn comparison_sections(
             Line::joined(sides, " → ")
         };
         [
-            format!("{}/{}", task.workflow, task.task).into(),
+            Line::from(format!("{}/{}", task.workflow, task.task))
+                .below(text::truncated_list(task.tables.iter().cloned(), 3)),
             both(&|side| side.on_time_probability.map_or("?".to_owned(), percent).into()),
             both(&|side| {
                 side.end.map_or("never".into(), |end| request.clock.within(end[1], span).into())

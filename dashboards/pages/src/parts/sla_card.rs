@@ -98,6 +98,7 @@ pub fn card(request: &PageRequest, status: &SlaStatus) -> SlaCard {
     SlaCard {
         state: state(status),
         name: links::sla(workflow, task, Some(*tick)),
+        tables: request.tables_of(workflow, task),
         about: about.collect::<Vec<_>>().join(" · "),
         landing,
         deadline: spans![muted("Due "), clock.within(*deadline, span)],

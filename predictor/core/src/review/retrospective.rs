@@ -107,12 +107,13 @@ impl PastTarget {
             None => "the recent history has no missed SLA; name a task".to_owned(),
             Some(name) if only_past => {
                 format!(
-                    "`{name}` is not a `workflow/task`, or no run {run} has landed or fallen due"
+                    "`{name}` is not a `workflow/task` or a written table, or no run {run} has \
+                     landed or fallen due"
                 )
             }
             Some(name) => format!(
-                "`{name}` is not a `workflow/task`, or no run {run} is forecast, has landed or has \
-                 fallen due"
+                "`{name}` is not a `workflow/task` or a written table, or no run {run} is \
+                 forecast, has landed or has fallen due"
             ),
         }
     }
@@ -202,6 +203,7 @@ impl Recording<'_> {
             run: self.label(instance).to_owned(),
             task: task.name.clone(),
             owner: task.owner(),
+            tables: Vec::new(),
         }
     }
 

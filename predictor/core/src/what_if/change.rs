@@ -1,5 +1,6 @@
 //! The changes that a what-if can make to a simulation input.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -71,7 +72,7 @@ pub enum Change {
 #[schema(as = SupposedTask)]
 #[serde(deny_unknown_fields)]
 pub struct Target {
-    /// `workflow/task`, or `workflow` for all its tasks.
+    /// `workflow/task`, `workflow` for all its tasks, or a table for the tasks that write it.
     pub name: String,
     /// Defaults to the earliest run in which the task has not succeeded.
     #[serde(default)]
@@ -86,7 +87,9 @@ pub enum InvalidChange {
     Pool(String),
     #[error("no task in the forecast uses a queue named `{0}`")]
     Queue(String),
-    #[error("`{0}` is not a workflow or `workflow/task` with unfinished work in the horizon")]
+    #[error(
+        "`{0}` is not a workflow, `workflow/task` or table with unfinished work in the horizon"
+    )]
     Task(String),
     #[error("a factor must be from 0.001 to 1000, not {0}")]
     Factor(f64),
@@ -229,10 +232,13 @@ impl Draft<'_> {
         }
     }
 
+    /// Keeps each workflow's earliest run, since several workflows may write a table.
     fn in_one_run(&self, target: &Target) -> Result<Vec<InstanceId>, InvalidChange> {
-        let mut instances = self.in_all_runs(target)?;
-        let run = self.plan.run_of(instances[0]);
-        instances.retain(|&instance| self.plan.run_of(instance) == run);
+        let (mut instances, mut earliest) = (self.in_all_runs(target)?, HashMap::new());
+        instances.retain(|&instance| {
+            let run = self.plan.run_of(instance);
+            *earliest.entry(&self.input.runs[run.index()].workflow).or_insert(run) == run
+        });
         Ok(instances)
     }
 

@@ -99,7 +99,8 @@ impl Outcome {
             let end = sampled.run_end(run).quantiles.map(|ends| ends.map(round_to_second));
             let prospect =
                 Prospect { end, deadline: None, importance: None, on_time_probability: None };
-            Some((Named { task: String::new(), owner: None, ..input.named(open) }, prospect))
+            let (task, owner, tables) = Default::default();
+            Some((Named { task, owner, tables, ..input.named(open) }, prospect))
         });
         Self { slas: slas.collect(), runs: runs.collect() }
     }

@@ -102,7 +102,7 @@ fn sixty_nights(mut fill: impl FnMut(usize, &mut Attempt) -> f64) -> HistoryFixt
 
 fn estimate(fixture: &HistoryFixture, name: &str) -> Estimate {
     fixture.with_simulator(None, 60.0 * DAY, |simulator| {
-        let tonight = simulator.input().open_instance(name, Some(minute(60.0 * DAY + 60.0)));
+        let tonight = simulator.input().open_instances(name, Some(minute(60.0 * DAY + 60.0))).pop();
         simulator.estimate(tonight.unwrap())
     })
 }

@@ -113,7 +113,7 @@ impl HistoryFixture {
 
 /// The earliest instance of `workflow/task` that has yet to succeed.
 pub fn open(simulator: &Simulator<'_>, name: &str) -> InstanceId {
-    simulator.input().open_instance(name, None).unwrap()
+    simulator.input().open_instances(name, None)[0]
 }
 
 /// The earliest row of `workflow/task`, or with `workflow/` of a run's end.

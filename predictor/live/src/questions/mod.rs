@@ -70,7 +70,7 @@ impl PendingQuestion {
         let input = &live.input;
         Ok(match &self.question {
             Question::Explain { task, remedies } => {
-                let requested = task.as_ref().map(|task| find(input, task)).transpose()?;
+                let requested = task.as_ref().map(|task| find(live, task)).transpose()?;
                 let simulator = Simulator::new(input, models, sampling).map_err(invalid)?;
                 Answer::Diagnosis(Box::new(simulator.diagnose_with(
                     &live.forecast,
@@ -80,7 +80,7 @@ impl PendingQuestion {
                 )))
             }
             Question::Estimate(task) => {
-                let instance = find(input, task)?;
+                let instance = find(live, task)?;
                 Answer::Estimate(Box::new(
                     Simulator::new(input, models, sampling).map_err(invalid)?.estimate(instance),
                 ))
@@ -153,12 +153,13 @@ async fn losses(
 }
 
 fn find(
-    input: &SimulationInput<'_>,
+    live: &LiveForecast,
     Target { name, scheduled_at }: &Target,
 ) -> Result<InstanceId, Refusal> {
-    input.open_instance(name, scheduled_at.map(Into::into)).ok_or_else(|| {
+    let open = live.input.open_instances(name, scheduled_at.map(Into::into));
+    live.landings().decisive(open).ok_or_else(|| {
         Refusal::NotFound(format!(
-            "`{name}` is not a `workflow/task` with unfinished work in the horizon"
+            "`{name}` is not a `workflow/task` or a table with unfinished work in the horizon"
         ))
     })
 }

@@ -5,3 +5,4 @@ mod clearing;
 mod invariants;
 mod priorities;
 mod scenario;
+mod tables;

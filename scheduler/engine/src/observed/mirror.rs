@@ -131,7 +131,7 @@ impl ObservedSources {
         let zone = zone.or_else(|| TimeZone::get(pushed.timezone.as_deref()?.trim()).ok());
         let zone = zone.unwrap_or_else(|| project.definitions.timezone.clone());
         let schedule = declared.and_then(|declared| declared.schedule.clone());
-        Some(Workflow {
+        let mut workflow = Workflow {
             name: name.to_owned(),
             owner: declared_owner.or(pushed.owner.as_ref()).cloned(),
             timetable: match schedule.or_else(|| pushed.schedule.as_ref()?.parse().ok()) {
@@ -149,7 +149,11 @@ impl ObservedSources {
                 pools_per_run: (pushed.pools_per_run.iter().map(|pool| pool_name(source, pool)))
                     .collect(),
             }),
-        })
+        };
+        for task in &mut workflow.tasks {
+            project.settings.table_slas.apply(task, &workflow.timetable);
+        }
+        Some(workflow)
     }
 
     /// Ignores unknown upstreams, since the other scheduler may well have them.

@@ -16,6 +16,7 @@ mod shared;
 mod shared_resources;
 mod table_needs;
 mod table_order;
+mod table_slas;
 mod task;
 mod timetable;
 mod workflow;
@@ -139,6 +140,7 @@ fn load_with(
     }
     let writers = table_needs::resolve(&mut graph, &mut drafts, &shared, broken, &report);
     cycles::check(&graph, &drafts, &report);
+    table_slas::apply(&mut drafts, &shared, &report);
     deadlines::check(&graph, &drafts, &report);
     table_order::check(&graph, &drafts, &writers, &report);
     links::report_unresolved(unresolved, &drafts, &shared, broken, &report);
@@ -262,5 +264,6 @@ fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Repor
         broken,
         named_secrets,
         secret_files,
+        table_graph: Default::default(),
     }
 }

@@ -44,6 +44,8 @@ impl SharedConfig {
             }
         }
         let sources = tree.as_ref().map(|tree| super::observed::read(keys.sources, tree, report));
+        let table_slas =
+            tree.as_ref().map(|tree| super::table_slas::read(keys.tables, tree, report));
         let owners =
             keys.owners.into_iter().map(|(name, owner)| (name, Owner { run_as: owner.run_as }));
         let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
@@ -71,6 +73,7 @@ impl SharedConfig {
                 alerting: Arc::new(alerting.unwrap_or_default()),
                 calendars: calendars.values().cloned().collect(),
                 shared_resources: shared_resources.unwrap_or_default(),
+                table_slas: table_slas.unwrap_or_default(),
                 monitoring: keys.monitoring,
                 sources: sources.unwrap_or_default(),
             },

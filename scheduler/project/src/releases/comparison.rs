@@ -76,6 +76,7 @@ impl Comparison {
             ("prioritize", before.prioritize == after.prioritize),
             ("pools", old.pools().eq(new.pools())),
             ("connections", old.project.connections == new.project.connections),
+            ("tables", one.table_slas == other.table_slas),
             ("owners", one.owners == other.owners),
             ("retention", one.retention == other.retention),
             ("limits", one.limits == other.limits),

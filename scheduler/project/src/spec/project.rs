@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::alerting::{Alerting, Owner};
 use super::source::SourceKeys;
-use super::task::TaskDefaults;
+use super::task::{SlaKeys, TaskDefaults};
 use super::values::{DayOfWeek, Days, Queue, Slots, Zone};
 use super::{FromTree, PrioritizeWord};
 use crate::{Limits, Monitoring, Retention};
@@ -46,6 +46,8 @@ pub struct ProjectFile {
     _defaults: Option<FromTree<TaskDefaults>>,
     /// Settings for each owner, by name.
     pub owners: BTreeMap<String, Owner>,
+    /// Settings for tables, by name or as `connection:name`.
+    pub tables: BTreeMap<String, TableKeys>,
     /// Other schedulers, by name, whose workflows Landfall forecasts and never runs.
     pub sources: BTreeMap<String, SourceKeys>,
     pub retention: Retention,
@@ -67,6 +69,14 @@ pub struct SharedResourceKeys {
     /// How many tasks it runs at full speed. Twice as many each take twice as long. By default,
     /// this is learned from the history.
     pub capacity: Option<Slots>,
+}
+
+/// Settings for a table. The task that writes it gets its SLA, even if another scheduler runs it.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Table")]
+pub struct TableKeys {
+    pub sla: Option<SlaKeys>,
 }
 
 /// Which days are workdays.

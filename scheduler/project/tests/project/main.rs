@@ -13,6 +13,7 @@ mod monitoring;
 mod schedules;
 mod schema;
 mod tables;
+mod table_slas;
 mod task_types;
 mod templating;
 

@@ -6,6 +6,7 @@ mod forecast;
 mod node;
 mod releases;
 mod runs;
+mod tables;
 mod workflows;
 
 use crate::route::Route;
@@ -17,6 +18,7 @@ const GROUPS: &[fn() -> Vec<Route>] = &[
     node::routes,
     releases::routes,
     runs::routes,
+    tables::routes,
     workflows::routes,
     forecast::routes,
 ];

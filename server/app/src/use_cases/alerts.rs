@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use landfall_alerting::{Muting, Tracked, label};
+use landfall_alerting::{Matcher, Muting, Tracked, label};
 use landfall_engine::now;
 use landfall_model::time::Moment;
 use landfall_notifier::{muting, tracked};
@@ -61,6 +61,8 @@ pub struct AlertQuery {
     pub owner: Option<String>,
     pub workflow: Option<String>,
     pub task: Option<String>,
+    /// Only the alerts about a task that writes this table.
+    pub table: Option<String>,
 }
 
 impl AlertQuery {
@@ -71,10 +73,12 @@ impl AlertQuery {
             (label::OWNER, &self.owner),
             (label::WORKFLOW, &self.workflow),
             (label::TASK, &self.task),
+            (label::TABLE, &self.table),
         ];
         wanted
             .iter()
-            .all(|(name, value)| value.is_none() || alert.labels.get(*name) == value.as_ref())
+            .filter_map(|(name, value)| Some(Matcher::equal(name, value.as_ref()?)))
+            .all(|matcher| matcher.matches(&alert.labels))
     }
 }
 

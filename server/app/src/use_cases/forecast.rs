@@ -72,6 +72,9 @@ pub struct ForecastRow {
     /// Higher goes first under `prioritize: forecast`.
     pub priority: Option<u32>,
     pub owner: Option<String>,
+    /// The tables that the task writes.
+    #[serde(default)]
+    pub tables: Vec<String>,
     /// For an SLA that cannot land until someone reruns a task: the latest time to do so.
     pub mend_by: Option<String>,
     /// The SLA's importance, from 1 to 5.
@@ -290,6 +293,7 @@ impl ForecastRow {
             on_time_probability: record.on_time_probability,
             priority: record.priority,
             owner: row.owner.clone(),
+            tables: row.tables.clone(),
             importance: row.importance,
             mend_by: row.mend_by.map(|at| Moment(at.0.div_euclid(1000) * 1000).rfc3339(zone)),
             failed,

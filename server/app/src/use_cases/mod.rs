@@ -29,6 +29,8 @@ pub mod silences;
 pub mod sources;
 pub mod statistics;
 pub mod status;
+pub mod table_forecast;
+pub mod tables;
 pub mod test_runs;
 pub mod tokens;
 pub mod users;

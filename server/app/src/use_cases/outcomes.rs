@@ -5,6 +5,7 @@ use landfall_store::{OutcomeFilter, RunKey};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::tables::writers_of;
 use crate::access::policy::Viewer;
 use crate::paging::bad_cursor;
 use crate::parse::optional_moment;
@@ -16,6 +17,9 @@ pub struct SlaOutcome {
     pub run: Option<i64>,
     pub workflow: String,
     pub task: String,
+    /// The tables that the task writes in the current release.
+    #[serde(default)]
+    pub tables: Vec<String>,
     pub owner: Option<String>,
     #[schema(format = DateTime)]
     pub scheduled_at: String,
@@ -41,6 +45,8 @@ pub struct SlaOutcome {
 pub struct OutcomeQuery {
     pub workflow: Option<String>,
     pub task: Option<String>,
+    /// Only the tasks that write this table.
+    pub table: Option<String>,
     pub owner: Option<String>,
     pub met: Option<bool>,
     /// The earliest deadline, in RFC 3339.
@@ -51,12 +57,13 @@ pub struct OutcomeQuery {
 
 pub async fn list_sla_outcomes(
     call: &Call<Viewer>,
-    OutcomeQuery { workflow, task, owner, met, since, until }: OutcomeQuery,
+    OutcomeQuery { workflow, task, table, owner, met, since, until }: OutcomeQuery,
     paging: Paging,
 ) -> Result<Page<SlaOutcome>> {
     let filter = OutcomeFilter {
         workflow,
         task,
+        among: table.map(|table| writers_of(call, &table)),
         owner,
         met,
         first_deadline: optional_moment("since", since)?,
@@ -70,9 +77,12 @@ pub async fn list_sla_outcomes(
     let page = paging.page(outcomes, |outcome| {
         format!("{}:{}:{}", outcome.deadline.0, outcome.run, outcome.task)
     });
-    let view = call.view();
+    let (view, project) = (call.view(), call.project());
     Ok(page.map(|outcome| SlaOutcome {
         met: outcome.is_met(),
+        tables: (project.iter())
+            .flat_map(|project| project.tables().names_written_by(&outcome.workflow, &outcome.task))
+            .collect(),
         run: outcome.real_run().map(|run| run.0),
         lateness_seconds: outcome.lateness().map(Millis::as_seconds),
         incident: outcome.incident.map(|id| id.0),

@@ -24,7 +24,7 @@ const TIME_KEYS: [&str; 8] =
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ExplainQuery {
-    /// As `workflow/task`. By default, the SLA with the most at stake.
+    /// As `workflow/task`, or a table. By default, the SLA with the most at stake.
     pub task: Option<String>,
     /// The run's tick, in RFC 3339. Defaults to the earliest run where the task has not succeeded.
     pub scheduled_at: Option<String>,
@@ -35,7 +35,7 @@ pub struct ExplainQuery {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct EstimateQuery {
-    /// As `workflow/task`.
+    /// As `workflow/task`, or a table.
     pub task: Option<String>,
     /// The run's tick, in RFC 3339. Defaults to the earliest run where the task has not succeeded.
     pub scheduled_at: Option<String>,

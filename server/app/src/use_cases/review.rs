@@ -27,8 +27,8 @@ pub struct ReviewQuery {
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ExplainRequest {
-    /// As `workflow/task`. By default, the SLA with the most at stake or, with `last`, the latest
-    /// miss.
+    /// As `workflow/task`, or a table. By default, the SLA with the most at stake or, with `last`,
+    /// the latest miss.
     pub task: Option<String>,
     /// The run's tick, in RFC 3339. For a past run, the local midnight before it will do. Defaults
     /// to the earliest run where the task has not succeeded, or else to its latest.

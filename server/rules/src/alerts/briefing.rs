@@ -34,7 +34,7 @@ pub fn brief(
         .with(annotation::LINK, format!("/incidents/{}", incident.id))
         .with(annotation::MENDED_BY, incident.mended_by.as_deref().unwrap_or_default());
     if has_ended {
-        return of_recovery(entry, alert);
+        return of_recovery(context, entry, alert);
     }
     let was_critical = earlier.is_some_and(|earlier| {
         earlier.severity() == Severity::Critical && earlier.incident() == Some(incident.id)
@@ -63,11 +63,11 @@ pub fn is_downstream(incident: &Incident, alert: &Alert) -> bool {
         && incident.owner.as_deref().is_some_and(|owner| alert.label(label::OWNER) != Some(owner))
 }
 
-fn is_kind(alert: &Alert, kinds: &[AlertKind]) -> bool {
+pub fn is_kind(alert: &Alert, kinds: &[AlertKind]) -> bool {
     kinds.iter().any(|kind| kind.name() == alert.name())
 }
 
-fn is_of_cause(alert: &Alert) -> bool {
+pub fn is_of_cause(alert: &Alert) -> bool {
     let kinds = [
         TaskFailed,
         TaskTimedOut,
@@ -130,16 +130,20 @@ fn of_cause(
         None => Text::default(),
     };
     let alert = alert
-        .with_text(annotation::HOLDS_UP, listed(slas()))
+        .with_text(annotation::HOLDS_UP, listed(context, slas()))
         .with_text(annotation::MEND_BY, mend_by);
     let is_urgent = (is_urgent || was_critical) && !is_kind(&alert, &[TaskTimedOut]);
     if is_urgent { alert.critical() } else { alert }
 }
 
-fn of_recovery(entry @ Entry { incident, .. }: &Entry, alert: Alert) -> Alert {
+fn of_recovery(
+    context: &RuleContext<'_>,
+    entry @ Entry { incident, .. }: &Entry,
+    alert: Alert,
+) -> Alert {
     let mut alert = alert.with_text(annotation::CAUSE, Cause::of_incident(incident).text);
     if is_of_cause(&alert) {
-        alert = alert.with_text(annotation::STILL_TO_LAND, listed(open_slas(entry)));
+        alert = alert.with_text(annotation::STILL_TO_LAND, listed(context, open_slas(entry)));
     } else if let Some(at) = incident.mended_at.filter(|_| is_blocking(incident.kind)) {
         alert = alert.with_time(annotation::MENDED_AT, at);
     }
@@ -168,18 +172,12 @@ fn open_slas(entry: &Entry) -> impl Iterator<Item = &HeldUp> {
 }
 
 /// Names SLAs, the earliest deadline first.
-fn listed<'a>(slas: impl Iterator<Item = &'a HeldUp>) -> Text {
+fn listed<'a>(context: &RuleContext<'_>, slas: impl Iterator<Item = &'a HeldUp>) -> Text {
     let mut slas: Vec<_> = slas.collect();
     slas.sort_by_key(|row| row.deadline);
-    let names = slas
-        .iter()
-        .take(MAX_LISTED_SLAS)
-        .map(|row| Text::untranslated(format!("{}/{}", row.workflow, row.task)));
-    let names = names
-        .reduce(|all, name| all.and(catalogue::list_separator()).and(name))
-        .unwrap_or_default();
-    match slas.len().saturating_sub(MAX_LISTED_SLAS) {
-        0 => names,
-        more => names.and(catalogue::list_more(&more)),
-    }
+    let names = slas.iter().map(|HeldUp { workflow, task, .. }| {
+        let tables = context.snapshot.project.tables().names_written_by(workflow, task);
+        catalogue::with_tables(&format!("{workflow}/{task}"), tables.iter().map(String::as_str))
+    });
+    catalogue::list(names, MAX_LISTED_SLAS)
 }

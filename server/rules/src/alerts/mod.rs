@@ -26,6 +26,7 @@ mod service;
 mod setbacks;
 mod skipped_ticks;
 mod sla_status;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod waits;
@@ -65,7 +66,11 @@ impl RuleEvaluator {
         RULES.iter().copied().flatten().for_each(|rule| rule(&context, &mut raised));
         let briefed = raised.into_iter().map(|alert| {
             let earlier = self.firing.get(&alert.fingerprint()).map(|entry| &entry.alert);
-            briefing::brief(&context, incidents, alert, earlier)
+            tables::name_tables(
+                &context,
+                incidents,
+                briefing::brief(&context, incidents, alert, earlier),
+            )
         });
         let raised = briefed.collect();
         let (now, keep_firing) = (context.now, context.settings.keep_firing);

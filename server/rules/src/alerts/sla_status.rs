@@ -65,6 +65,7 @@ pub struct RootCause {
 pub struct UpcomingSla {
     pub workflow: String,
     pub task: String,
+    pub tables: Vec<String>,
     pub owner: Option<String>,
     pub run: Option<RunKey>,
     pub deadline: Moment,
@@ -202,6 +203,7 @@ pub fn upcoming_slas(input: RuleInput<'_>, incidents: &Incidents) -> Vec<Upcomin
         UpcomingSla {
             workflow: workflow.to_owned(),
             task: task.to_owned(),
+            tables: context.snapshot.project.tables().names_written_by(workflow, task),
             owner: context.owner(instance),
             run: context.run_key(instance),
             deadline,

@@ -3,6 +3,7 @@
 mod local_checks;
 
 use clap::{Args, Subcommand};
+use landfall_alerting::label::TABLE_SEPARATOR;
 use landfall_app::use_cases::alerts::{Acknowledge, Alert, AlertQuery};
 use landfall_app::use_cases::deliveries::{Delivery, DeliveryQuery};
 use landfall_app::use_cases::silences::{NewSilence, Silence, SilenceQuery};
@@ -11,6 +12,7 @@ use reqwest::Method;
 use crate::client::Remote;
 use crate::client::output::{Limit, optional, time};
 use crate::failure::Failure;
+use crate::prediction_text::with_tables;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,6 +35,8 @@ enum Action {
         owner: Option<String>,
         #[arg(long)]
         workflow: Option<String>,
+        #[arg(long)]
+        table: Option<String>,
     },
     /// Acknowledge alerts, which stops their reminders and escalation
     #[command(alias = "acknowledge")]
@@ -44,7 +48,7 @@ enum Action {
     },
     /// Silence the alerts that match some conditions
     Silence {
-        /// Such as workflow=orders, severity!=critical or 'task=~load.*'
+        /// Such as workflow=orders, table=ods.orders, severity!=critical or 'task=~load.*'
         #[arg(required = true, value_name = "MATCHER")]
         matchers: Vec<String>,
         /// How long, such as 2h
@@ -80,9 +84,9 @@ enum Action {
 
 pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure> {
     let (format, max_items) = (remote.format, Some(limit.limit));
-    match action.unwrap_or(Action::List { state: None, owner: None, workflow: None }) {
-        Action::List { state, owner, workflow } => {
-            let query = AlertQuery { state, owner, workflow, ..AlertQuery::default() };
+    match action.unwrap_or(Action::List { state: None, owner: None, workflow: None, table: None }) {
+        Action::List { state, owner, workflow, table } => {
+            let query = AlertQuery { state, owner, workflow, table, ..AlertQuery::default() };
             let alerts = remote.connect()?.list(&["alerts"], &query, max_items)?;
             let header = ["ID", "ALERT", "SEVERITY", "ABOUT", "OWNER", "SINCE", "STATE"];
             format.list(&alerts, header, alert_row)
@@ -165,6 +169,8 @@ fn alert_row(alert: &Alert) -> [String; 7] {
             others.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
         }
     };
+    let tables = alert.labels.get("table").into_iter().flat_map(|all| all.split(TABLE_SEPARATOR));
+    let about = with_tables(about, &Vec::from_iter(tables.map(str::to_owned)));
     let (id, since) = (alert.id.clone(), time(&alert.started_at));
     [id, label("alertname"), label("severity"), about, label("owner"), since, state(alert)]
 }

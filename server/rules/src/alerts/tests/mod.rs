@@ -9,6 +9,7 @@ mod reports;
 mod scenario;
 mod service;
 mod slas;
+mod tables;
 mod warnings;
 
 const USERS: &str = "name: users\nschedule: '0 1 * * *'\nowner: people

@@ -57,7 +57,14 @@ fn a_digest_has_an_owners_slas_likely_failures_and_results_with_the_worst_first(
     let risks = risks.map(|(owner, task, cause)| {
         let (workflow, task, run, owner) =
             ("w".into(), task.into(), String::new(), Some(owner.into()));
-        let tasks = vec![Named { workflow, scheduled_at: now.timestamp(), run, task, owner }];
+        let tasks = vec![Named {
+            workflow,
+            scheduled_at: now.timestamp(),
+            run,
+            task,
+            owner,
+            tables: Vec::new(),
+        }];
         Risk {
             cause,
             root: None,
