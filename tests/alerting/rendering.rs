@@ -87,9 +87,9 @@ async fn tables_are_named_in_the_title_and_as_held_up_in_either_language() {
         notification(vec![alert])
     };
     let expected =
-        "[Critical] Task failed: a, b and 1 more (users/snapshot)\nTables held up: mart.sales";
+        "[Warning] Task failed: a, b and 1 more (users/snapshot)\nTables held up: mart.sales";
     assert_eq!(english(failure()).await, expected);
-    let expected = "【严重】任务失败：a、b，另有 1 个（users/snapshot）\n影响的表：mart.sales";
+    let expected = "【警告】任务失败：a、b，另有 1 个（users/snapshot）\n影响的表：mart.sales";
     assert_eq!(rendered(Content::Alerts(failure()), ["", "language: zh"], &[]).await, expected);
 }
 

@@ -62,7 +62,8 @@ fn every_route_rejects_anonymous_callers_and_insufficient_roles() {
 
 #[test]
 fn the_openapi_document_is_complete_and_matches_real_replies() {
-    let node = Node::with(&[("orders", &ORDERS.replace("[extract]", "[extract], writes: [sales]"))]);
+    let node =
+        Node::with(&[("orders", &ORDERS.replace("[extract]", "[extract], writes: [sales]"))]);
     node.output("trigger orders --wait");
     let (document, mut names) = (node.get("openapi.json"), BTreeSet::new());
     for reference in document.to_string().split("\"$ref\":\"#").skip(1) {
@@ -70,7 +71,12 @@ fn the_openapi_document_is_complete_and_matches_real_replies() {
         assert!(document.pointer(pointer).is_some(), "{pointer} is not described");
     }
     let mut checked = 0;
-    let values = HashMap::from([("{id}", "1"), ("{name}", "orders"), ("{task}", "extract"), ("{table}", "sales")]);
+    let values = HashMap::from([
+        ("{id}", "1"),
+        ("{name}", "orders"),
+        ("{task}", "extract"),
+        ("{table}", "sales"),
+    ]);
     for (line, operation) in operations(&node) {
         assert!(names.insert(operation["operationId"].to_string()), "{line} repeats a name");
         assert!(operation["summary"].is_string(), "{line} has no summary");

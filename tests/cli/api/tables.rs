@@ -35,7 +35,10 @@ fn a_table_has_a_forecast_and_stands_for_its_writer_with_or_without_a_service() 
     assert!((4000..4400).contains(&after_tick("end_p50")), "{next}");
     assert!(after_tick("end_p10") <= after_tick("end_p90") && after_tick("deadline") == 10_800);
     assert!(next["on_time_probability"].as_f64().unwrap() > 0.9 && next["at_risk"] == false);
-    assert_eq!((&sales["owner"], &sales["last_landed_at"]), (&json!("finance"), &json!("2026-03-20T00:10:00+00:00")));
+    assert_eq!(
+        (&sales["owner"], &sales["last_landed_at"]),
+        (&json!("finance"), &json!("2026-03-20T00:10:00+00:00"))
+    );
     assert_eq!(column(&sales["upstream"], "steps"), ["1", "1", "2"]);
 
     let first = node.get("tables?limit=3");
@@ -98,7 +101,7 @@ fn a_failure_names_its_tables_and_the_rerun_enters_their_record() {
     assert!(node.ask(silence, by_table)["matches"].as_u64().unwrap() >= 2);
 
     node.sandbox.write("open", "");
-    node.output("clear orders/load --yes");
+    node.output("clear orders/load");
     let sales = eventually_blocking("an outcome", || {
         Some(node.get("tables/mart.sales")).filter(|table| table["slas_met"] == 1)
     });
