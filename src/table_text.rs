@@ -1,7 +1,7 @@
 //! Renders tables as text: the list, and one table with its lineage and its record.
 
 use landfall_app::use_cases::table_forecast::{ExpectedLanding, Impact};
-use landfall_app::use_cases::tables::{RelatedTable, Table, TableDetail};
+use landfall_app::use_cases::tables::{RelatedTable, Table, TableDetail, TableFailure};
 use landfall_model::time::Millis;
 
 use crate::client::output::{fields, optional, optional_time, table, time};
@@ -37,7 +37,7 @@ pub fn list(tables: &[Table]) -> String {
             next.map(expected).unwrap_or_default(),
             next.map(|next| optional_time(&next.deadline)).unwrap_or_default(),
             next.map(chance).unwrap_or_default(),
-            if own.lineage_unknown { "lineage partly unknown" } else { "" }.to_owned(),
+            notes(own),
         ]
     });
     without_empty_columns(header, rows.collect())
@@ -63,6 +63,7 @@ pub fn detail(detail: &TableDetail, all: bool) -> String {
         ("Feeds", related(&detail.downstream)),
         ("Unknown SQL", first_names(&detail.unknown_tasks, limit)),
         ("Last landed", optional_time(&own.last_landed_at)),
+        ("Problem", optional(&own.failure.as_ref().map(failure))),
         ("Next", optional(&next(&expected))),
         ("Range", optional(&next(&range))),
         ("Deadline", optional(&next(&|next| optional_time(&next.deadline)))),
@@ -83,6 +84,15 @@ pub fn detail(detail: &TableDetail, all: bool) -> String {
     let landings =
         part("Landings", ["Run of", "Task", "Landed", "Deadline", "Rows"], landings, limit);
     format!("{facts}{impact}{landings}")
+}
+
+fn notes(table: &Table) -> String {
+    let unknown = table.lineage_unknown.then(|| "lineage partly unknown".to_owned());
+    Vec::from_iter(table.failure.as_ref().map(failure).into_iter().chain(unknown)).join("; ")
+}
+
+fn failure(TableFailure { workflow, task, run, state }: &TableFailure) -> String {
+    format!("{state} in run {run}: {workflow}/{task}")
 }
 
 fn impact_row(impact: &Impact) -> [String; 6] {

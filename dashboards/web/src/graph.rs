@@ -106,7 +106,7 @@ impl Node {
     }
 
     fn short_detail(&self) -> String {
-        truncated(&self.detail, MAX_LABEL_WIDTH + 4)
+        truncated(&self.detail, MAX_LABEL_WIDTH + if self.state.is_some() { 2 } else { 4 })
     }
 }
 

@@ -96,7 +96,7 @@ impl<'a> Landings<'a> {
             }
         }
         let mut all: Vec<Slack> = by_task.into_values().collect();
-        all.sort_by_key(Slack::rank);
+        all.sort_by_key(|slack| (slack.rank(), self.median_end(slack.instance)));
         all
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 use landfall_connections::SecretSource;
+use landfall_model::table::Lineage;
 use landfall_model::time::Millis;
 use landfall_scheduler::calendar::Schedule;
 use landfall_scheduler::workflow::Sla;
@@ -54,6 +55,7 @@ pub struct ObservedWorkflow {
 pub struct ObservedTask {
     pub owner: Option<String>,
     pub sla: Option<Sla>,
+    pub lineage: Lineage,
 }
 
 impl AirflowLogin {

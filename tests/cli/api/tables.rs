@@ -109,6 +109,36 @@ fn a_failure_names_its_tables_and_the_rerun_enters_their_record() {
     assert_eq!(sales["last_landed_at"], sales["landings"][0]["landed_at"]);
     assert_eq!(column(&node.json("slas --table mart.sales"), "tables"), [r#"["mart.sales"]"#]);
     assert_eq!(node.json("slas --table ods.orders"), json!([]));
+    assert_eq!(column(&node.json("slas --task mart.sales"), "task"), ["sales"]);
+    assert!(sales["failure"].is_null(), "{sales}");
     let past = node.json("explain --last --task mart.sales");
     assert_eq!(past["retrospective"]["tables"], json!(["mart.sales"]));
+}
+
+#[test]
+fn a_failure_without_an_sla_shows_until_a_later_run_succeeds() {
+    let workflow = "name: orders\ntasks: {load: {shell: 'test -e $HERE/open', writes: [ods]}}";
+    let node = Node::with_settings("", &[("orders", workflow)]);
+    assert_eq!(node.run("trigger orders --wait").status, 1);
+    assert!(node.output("tables --in-trouble").contains("failed in run 1: orders/load"));
+    assert!(node.get("/tables/ods").to_string().contains("A run has not written it"));
+    node.sandbox.write("open", "");
+    node.output("trigger orders --wait");
+    assert!(node.get("tables/ods")["failure"].is_null());
+}
+
+#[test]
+fn an_observed_writer_gets_its_tables_sla() {
+    let settings = format!(
+        "{SETTINGS}\nsources: {{cron: {{workflows: {{night: {{tasks: {{a: {{writes: [mart.sales]}}}}}}}}}}}}"
+    );
+    let node = Node::with_settings(&settings, &[]);
+    assert_eq!(node.get("tables")["items"], json!([]));
+    let night = json!({"name": "night", "schedule": "0 1 * * *", "tasks": [{"name": "a"}]});
+    node.ask("POST sources/cron/push", json!({"workflows": [night]}));
+    let next = eventually_blocking("a forecast", || {
+        Some(node.get("tables")["items"][0]["next"].clone()).filter(Value::is_object)
+    });
+    assert_eq!(next["task"], "a");
+    assert_eq!(seconds(&next["deadline"]) - seconds(&next["scheduled_at"]), 3 * 3600);
 }

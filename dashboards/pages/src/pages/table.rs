@@ -27,7 +27,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
 
     let mut page = Page::new(Tab::Tables, &node.table.name);
     page.trail = vec![Link::new("Tables", "/tables")];
-    page.state = next.map(landing::state);
+    page.state = landing::table_state(&detail.table);
     let source = node.last_writer().and_then(|writer| request.source_of(&writer.workflow.name));
     let connection = node.table.connection.as_ref().map(|name| format!("on {name}"));
     let about =
@@ -78,6 +78,12 @@ fn summary(request: &PageRequest, TableDetail { table, .. }: &TableDetail) -> Se
         let detail = "Landfall cannot tell when it lands, and no task waits for it.";
         return section.with(Block::notice(Tone::Off, "No task writes it", detail));
     }
+    let section = section.with(table.failure.as_ref().map(|failure| {
+        let task = links::task(&failure.workflow, &failure.task, Some(failure.run));
+        let detail =
+            spans![text::state(&failure.state), " ", task, " in ", links::run(failure.run)];
+        Block::notice(Tone::Bad, "A run has not written it", detail)
+    }));
     let mut tiles = vec![match table.last_landed_at.as_deref().and_then(parse) {
         Some(at) => {
             let age = Millis::seconds((clock.now - at).0.max(0) / 1000);
@@ -218,6 +224,6 @@ fn related(request: &PageRequest, (id, title): (&str, &str), all: &[RelatedTable
     let (shown, pager) = request.slice(id, all, ROWS);
     let rows =
         shown.iter().map(|table| [links::table(&table.id).into(), table.steps.to_string().into()]);
-    let table = Block::table_or(["Table", "Steps"], rows, "No table that is known.");
+    let table = Block::table_or(["Table", "Steps"], rows, "No known table.");
     Section::new(id, title).half().with(table).with(pager)
 }

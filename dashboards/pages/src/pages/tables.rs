@@ -48,7 +48,7 @@ fn row(request: &PageRequest, table: Table) -> [Line; 6] {
     [
         Line::from(links::table(&table.id))
             .below(Line::joined([writers, readers.into(), unknown.into()], " · ")),
-        next.map(landing::state).into(),
+        landing::table_state(&table).into(),
         next.map(|next| landing::expected(clock, next).below(landing::range(clock, next))).into(),
         Line::from(next.map(|next| landing::deadline(clock, next))).below(chance),
         clock.format_optional(&table.last_landed_at),

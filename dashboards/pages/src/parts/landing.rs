@@ -1,11 +1,18 @@
 //! The parts of a table's next landing: its state, its time, its range and its chance.
 
 use landfall_app::use_cases::table_forecast::ExpectedLanding;
+use landfall_app::use_cases::tables::Table;
 use landfall_model::time::{Millis, Moment};
 use landfall_web::{Badge, Line, Tone};
 
 use crate::clock::{Clock, parse};
 use crate::text::{self, muted, percent};
+
+/// A failure that nobody has mended matters more than the next run.
+pub fn table_state(table: &Table) -> Option<Badge> {
+    let failure = table.failure.as_ref().map(|failure| text::state(&failure.state));
+    failure.or_else(|| table.next.as_ref().map(state))
+}
 
 pub fn state(landing: &ExpectedLanding) -> Badge {
     match landing.on_time_probability {

@@ -151,6 +151,13 @@ impl ObservedSources {
             }),
         };
         for task in &mut workflow.tasks {
+            if let Some(keys) = declared.and_then(|own| own.tasks.get(base_name(&task.name))) {
+                let (reported, added) = (std::mem::take(&mut task.lineage), keys.lineage.clone());
+                task.lineage = landfall_model::table::Lineage::new(
+                    reported.reads.into_iter().chain(added.reads),
+                    reported.writes.into_iter().chain(added.writes),
+                );
+            }
             project.settings.table_slas.apply(task, &workflow.timetable);
         }
         Some(workflow)

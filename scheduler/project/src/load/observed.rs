@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use landfall_model::table::{Lineage, Table};
 use landfall_model::time::Millis;
 
 use super::task::read_sla;
@@ -86,7 +87,9 @@ fn workflow(keys: ObservedWorkflowKeys, node: &Node, report: &Reporter) -> Obser
     let tasks = keys.tasks.into_iter().map(|(name, keys)| {
         let sla =
             keys.sla.and_then(|sla| read_sla(sla, descend(node, &["tasks", &name, "sla"]), report));
-        (name, ObservedTask { owner: keys.owner.map(|name| name.0), sla })
+        let tables = |names: Vec<String>| names.into_iter().map(|name| Table::named(&name));
+        let lineage = Lineage::new(tables(keys.reads), tables(keys.writes));
+        (name, ObservedTask { owner: keys.owner.map(|name| name.0), sla, lineage })
     });
     ObservedWorkflow {
         tasks: tasks.collect(),

@@ -67,4 +67,8 @@ pub struct ObservedTaskKeys {
     /// The team or person responsible for the task: by default the workflow's owner.
     pub owner: Option<Name>,
     pub sla: Option<SlaKeys>,
+    /// Tables that it reads, besides those that its scheduler reports.
+    pub reads: Vec<String>,
+    /// Tables that it writes, besides those that its scheduler reports.
+    pub writes: Vec<String>,
 }

@@ -10,6 +10,7 @@ use landfall_store::AlertRecord;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::tables::take_table;
 use crate::access::Role;
 use crate::access::policy::{Operator, Viewer, Writes};
 use crate::{AppError, Call, Context, MAX_PAGE_SIZE, Page, Paging, Result};
@@ -84,9 +85,10 @@ impl AlertQuery {
 
 pub async fn list_alerts(
     call: &Call<Viewer>,
-    query: AlertQuery,
+    mut query: AlertQuery,
     paging: Paging,
 ) -> Result<Page<Alert>> {
+    query.table = query.table.or_else(|| take_table(call, &mut query.task));
     let firing = match query.state.as_deref() {
         None | Some("firing") => Some(true),
         Some("resolved") => Some(false),

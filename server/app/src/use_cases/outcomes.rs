@@ -5,7 +5,7 @@ use landfall_store::{OutcomeFilter, RunKey};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::tables::writers_of;
+use super::tables::{take_table, writers_of};
 use crate::access::policy::Viewer;
 use crate::paging::bad_cursor;
 use crate::parse::optional_moment;
@@ -57,9 +57,10 @@ pub struct OutcomeQuery {
 
 pub async fn list_sla_outcomes(
     call: &Call<Viewer>,
-    OutcomeQuery { workflow, task, table, owner, met, since, until }: OutcomeQuery,
+    OutcomeQuery { workflow, mut task, table, owner, met, since, until }: OutcomeQuery,
     paging: Paging,
 ) -> Result<Page<SlaOutcome>> {
+    let table = table.or_else(|| take_table(call, &mut task));
     let filter = OutcomeFilter {
         workflow,
         task,

@@ -1,9 +1,10 @@
 //! Tables: who writes and reads each, when it landed and will land, and what waits for it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use landfall_engine::now;
 use landfall_live::LiveForecast;
 use landfall_model::time::Moment;
 use landfall_scheduler::table_graph::{Direction, NoSuchTable, TableGraph, TableNode, TaskRef};
@@ -35,8 +36,19 @@ pub struct Table {
     /// When a writer last succeeded.
     #[schema(format = DateTime)]
     pub last_landed_at: Option<String>,
+    /// Set while a recent run of a writer has not succeeded, and no later one has.
+    pub failure: Option<TableFailure>,
     /// Null if no writer is unfinished or due within 24 hours.
     pub next: Option<ExpectedLanding>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TableFailure {
+    pub workflow: String,
+    pub task: String,
+    pub run: i64,
+    /// `failed`, `blocked` or `cancelled`.
+    pub state: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -100,14 +112,21 @@ pub async fn list_tables(
     let live = if graph.tables().is_empty() { None } else { live_forecast(call).await };
     let forecast = live.as_deref().map(|live| TableForecast::new(live, &view));
     let next = |node| forecast.as_ref().and_then(|forecast| forecast.next(node));
-    let is_in_trouble = |node| next(node).is_some_and(|next| next.is_in_trouble());
+    let failures = Failures::read(call).await?;
+    let is_in_trouble =
+        |node| failures.of(node).is_some() || next(node).is_some_and(|next| next.is_in_trouble());
     let selected = query
         .select(graph)
         .filter(|&node| query.in_trouble.is_none_or(|wanted| wanted == is_in_trouble(node)));
     let (Page { items: nodes, next: cursor }, mut items) = (paging.slice(selected)?, Vec::new());
     for node in nodes {
         let last_landed_at = last_landing(call, node).await?.map(|at| view.time(at));
-        items.push(Table { last_landed_at, next: next(node), ..Table::of(node) });
+        items.push(Table {
+            last_landed_at,
+            failure: failures.of(node),
+            next: next(node),
+            ..Table::of(node)
+        });
     }
     Ok(Page { items, next: cursor })
 }
@@ -122,6 +141,7 @@ pub async fn get_table(call: &Call<Viewer>, name: String) -> Result<TableDetail>
         (detail.table.next, detail.impact) = (forecast.next(node), forecast.impact(graph, node));
     }
     detail.table.last_landed_at = last_landing(call, node).await?.map(|at| view.time(at));
+    detail.table.failure = Failures::read(call).await?.of(node);
     let mut landings = Vec::new();
     for writer in &node.writers {
         landings
@@ -146,6 +166,15 @@ pub(super) fn writers_of(call: &Context, table: &str) -> Vec<(String, String)> {
     let project = call.project();
     let nodes = project.iter().flat_map(|project| project.tables().named(table));
     nodes.flat_map(|node| &node.writers).map(owned_names).collect()
+}
+
+/// Takes a list's `task` filter as a table if the project has such a table and no such task.
+pub(super) fn take_table(call: &Context, task: &mut Option<String>) -> Option<String> {
+    let project = call.project()?;
+    let mut tasks = project.definitions.workflows.values().flat_map(|workflow| &workflow.tasks);
+    task.take_if(|name| {
+        !project.tables().named(name).is_empty() && tasks.all(|own| own.name != *name)
+    })
 }
 
 fn owned_names(task: &TaskRef) -> (String, String) {
@@ -189,6 +218,32 @@ async fn sla_record(
     Ok((met.len(), missed.len()))
 }
 
+/// The latest failure of each task, by workflow and task. The forecast forgets a run that has ended.
+struct Failures(HashMap<(String, String), TableFailure>);
+
+impl Failures {
+    /// Goes back as far as alerts do.
+    async fn read(call: &Context) -> Result<Self> {
+        let Some(project) = call.project() else { return Ok(Self(HashMap::new())) };
+        let since = now() - project.settings.monitoring.keep_firing;
+        let later = call.store().later_successes(since).await?.into_iter();
+        let later: HashMap<_, _> =
+            later.map(|(workflow, task, at)| ((workflow, task), at)).collect();
+        let all = call.store().failed_instances(since, now()).await?.into_iter();
+        let open = all.filter(|own| !own.is_backfill).filter_map(|own| {
+            let name = (own.workflow.clone(), own.task.clone());
+            let (run, state) = (own.run.0, own.state.to_string());
+            let failure = TableFailure { workflow: own.workflow, task: own.task, run, state };
+            later.get(&name).is_none_or(|&tick| tick <= own.tick).then_some((name, failure))
+        });
+        Ok(Self(open.collect()))
+    }
+
+    fn of(&self, node: &TableNode) -> Option<TableFailure> {
+        node.writers.iter().find_map(|writer| self.0.get(&owned_names(writer))).cloned()
+    }
+}
+
 impl TableQuery {
     /// Applies the filters that need no forecast.
     pub fn select<'a>(&'a self, graph: &'a TableGraph) -> impl Iterator<Item = &'a TableNode> {
@@ -212,6 +267,7 @@ impl Table {
             readers: node.readers.iter().map(ToString::to_string).collect(),
             lineage_unknown: node.is_partly_unknown(),
             last_landed_at: None,
+            failure: None,
             next: None,
         }
     }
