@@ -10,16 +10,17 @@ import { PASSWORD, Site, eventually, follow, logIn, press, section, sees } from 
 
 const NAME = `<img src=x onerror=alert(1) class=planted> "it's" #1?&%20 {id}`;
 const TEXT = `</pre></textarea></title><script class=planted>alert(1)</script><i class="planted">`;
+const TABLE = "</title><img src=x onerror=alert(1) class=planted> #1?&%20";
 const WORKFLOW = {
   name: NAME,
   owner: NAME,
   description: TEXT,
   schedule: "0 1 * * *",
   tasks: {
-    [NAME]: { shell: "cat hostile.txt; exit 1", description: TEXT, pool: "warehouse", writes: [TEXT] },
-    report: { shell: "true", needs: [NAME], reads: [TEXT], writes: [NAME], sla: { within: "12h" } },
+    [NAME]: { shell: "cat hostile.txt; exit 1", description: TEXT, pool: "warehouse" },
+    report: { shell: "true", needs: [NAME], reads: ["a"], writes: [TABLE], sla: { within: "12h" } },
     hold: { shell: "sleep 600" },
-    quick: { shell: "true", sla: { within: "12h" } },
+    quick: { shell: "true", writes: [`${TABLE}/2`], sla: { within: "12h" } },
   },
 };
 /** Each is the address of a page without what varies in it. */

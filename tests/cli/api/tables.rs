@@ -8,15 +8,15 @@ use super::questions::{import_history, tonight};
 
 const SETTINGS: &str = "tables: {mart.sales: {sla: {within: 3h}}}";
 
-const TASKS: &str = r#"tasks:
+const TASKS: &str = "tasks:
   load: {shell: 'true', reads: [shop.orders], writes: [orders]}
-  users: {shell: 'true', writes: ['s3://lake/"a" <b>']}
+  users: {shell: 'true', writes: ['s3://lake/a <b>?%20']}
   sales:
     shell: 'true'
     needs: [load, users]
-    reads: [orders, 's3://lake/"a" <b>']
+    reads: [orders, 's3://lake/a <b>?%20']
     writes: [mart.sales]
-    owner: finance"#;
+    owner: finance";
 
 fn seconds(time: &Value) -> i64 {
     time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
@@ -42,11 +42,11 @@ fn a_table_has_a_forecast_and_stands_for_its_writer_with_or_without_a_service() 
     assert_eq!(column(&sales["upstream"], "steps"), ["1", "1", "2"]);
 
     let first = node.get("tables?limit=3");
-    assert_eq!(column(&first["items"], "name"), ["mart.sales", "orders", r#"s3://lake/"a" <b>"#]);
+    assert_eq!(column(&first["items"], "name"), ["mart.sales", "orders", "s3://lake/a <b>?%20"]);
     let rest = node.get(&format!("tables?cursor={}", first["next"].as_str().unwrap()));
     assert_eq!(column(&rest["items"], "readers"), [r#"["orders/load"]"#]);
     assert_eq!(column(&node.json("tables --owner trade --search ORD"), "id"), ["orders"]);
-    let awkward = node.sandbox.output(&["tables", r#"s3://lake/"a" <b>"#]);
+    let awkward = node.sandbox.output(&["tables", "s3://lake/a <b>?%20"]);
     assert!(awkward.contains("orders/users") && awkward.contains("any delay"), "{awkward}");
     assert_fails(node.run("tables mart.sale"), 2, "no task reads or writes a table named");
 
