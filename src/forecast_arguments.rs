@@ -18,6 +18,7 @@ use serde::Serialize;
 
 use crate::client::Remote;
 use crate::failure::Failure;
+use crate::history_file::Source;
 use crate::service_options::{Database, with_store};
 use crate::{history_file, project_folder, stored_history, time_arguments};
 
@@ -26,9 +27,12 @@ pub struct ForecastArguments {
     /// The project folder, for schedules, dependencies, pools and SLAs. If omitted, they come from
     /// the history
     directory: Option<PathBuf>,
-    /// A history file, or - for standard input [default: the history in the project's store]
+    /// A history file, a folder for --source dbt, or - for standard input [default: the history in the project's store]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
+    /// The history's format
+    #[arg(long, value_enum, default_value_t = Source::Landfall, requires = "history")]
+    source: Source,
     /// The time to forecast from; later history is ignored [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
@@ -101,19 +105,19 @@ impl ForecastArguments {
     pub fn load(&self) -> Result<Loaded, Failure> {
         let home = Remote::new(self.directory.clone(), None).project();
         let directory = if self.history.is_some() { self.directory.as_ref() } else { Some(&home) };
-        let project = directory.map(|folder| project_folder::load(folder)).transpose()?;
+        let mut project = directory.map(|folder| project_folder::load(folder)).transpose()?;
         let definitions = project.as_ref().map(|project| &project.definitions);
         let zone = history_file::zone_of(definitions);
         let at = match &self.at {
             Some(text) => time_arguments::moment("--at", text, &zone)?,
             None => landfall_engine::now(),
         };
+        let rule = project.as_ref().map(|project| project.settings.monitoring.risk_rule());
         let history = match &self.history {
-            Some(path) => history_file::read(path, definitions)?,
+            Some(path) => self.source.read(path, &mut project, Some(at))?,
             None => stored_history::of_project(&home, &self.database)?,
         };
         let (horizon, sampling) = (self.horizon.unwrap_or(Millis::hours(24)), self.sampling.into());
-        let rule = project.as_ref().map(|project| project.settings.monitoring.risk_rule());
         Ok(Loaded { project, history, zone, at, horizon, sampling, rule: rule.unwrap_or_default() })
     }
 }

@@ -199,7 +199,8 @@ impl ForecastTable<'_> {
     }
 
     fn expected(&self, row: &Row) -> String {
-        row.end.map_or_else(|| "not expected".to_owned(), |[_, median, _]| self.time(Some(median)))
+        let Some([_, median, _]) = row.end else { return "not expected".to_owned() };
+        self.time(Some(median)) + if row.is_guess { " (guess)" } else { "" }
     }
 
     fn range(&self, row: &Row) -> String {

@@ -1,27 +1,65 @@
-//! Reads a history file, and prints warnings about it.
+//! Reads a history in any of its formats, and prints warnings about it.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
+use clap::ValueEnum;
 use jiff::tz::TimeZone;
 pub use landfall_live::past::replay;
+use landfall_model::time::Moment;
 use landfall_predictor::history::{self, History, HistoryError, Loaded};
 use landfall_predictor::replay::HistoryReplay;
+use landfall_project::Project;
 use landfall_scheduler::workflow::Definitions;
 
+use crate::dbt_history;
 use crate::failure::{BadInput, Failure};
 use crate::prediction_text::printable;
 
-/// Reads a history file. `-` is standard input.
-pub fn read(path: &Path, project: Option<&Definitions>) -> Result<History, Failure> {
-    load(path, project.is_some(), |input| history::read(input, &zone_of(project)))
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Source {
+    /// A history file
+    Landfall,
+    /// Airflow's task_instance joined to dag_run, as CSV
+    Airflow,
+    /// A folder with dbt's manifest.json and run_results.json files
+    Dbt,
 }
 
-/// Reads an export of Airflow's database.
-pub fn read_airflow(path: &Path) -> Result<History, Failure> {
-    load(path, true, history::read_airflow)
+impl Source {
+    /// Reads a history. `-` is standard input.
+    ///
+    /// dbt's artifacts have a graph of their own. So a `project` that runs none of their nodes gives
+    /// only its time zone and is set to `None`, and their next run starts at `next_run_at`.
+    pub fn read(
+        self,
+        path: &Path,
+        project: &mut Option<Project>,
+        next_run_at: Option<Moment>,
+    ) -> Result<History, Failure> {
+        match self {
+            Self::Landfall if path.is_dir() => {
+                let hint = "for dbt's artifacts, add --source dbt";
+                Err(anyhow!("{} is a folder; {hint}", path.display())).bad_input()
+            }
+            Self::Landfall => {
+                let zone = zone_of(project.as_ref().map(|project| &project.definitions));
+                load(path, project.is_some(), |input| history::read(input, &zone))
+            }
+            Self::Airflow => load(path, true, history::read_airflow),
+            Self::Dbt => {
+                let (history, is_native) = dbt_history::read(path, project.as_ref(), next_run_at)?;
+                if project.take_if(|_| !is_native).is_some() {
+                    eprintln!(
+                        "note: no task of the project runs these nodes, so they keep dbt's names"
+                    );
+                }
+                Ok(history)
+            }
+        }
+    }
 }
 
 fn load(

@@ -96,6 +96,7 @@ fn row(item: ForecastRow) -> Result<Row, jiff::Error> {
         importance: item.importance,
         on_time_probability: item.on_time_probability,
         priority: item.priority,
+        is_guess: item.guess,
         mend_by: optional(item.mend_by)?,
         ..Row::default()
     })

@@ -3,6 +3,7 @@
 mod alerting;
 mod client;
 mod commands;
+mod dbt_history;
 mod failure;
 mod forecast_arguments;
 mod forecast_rows;

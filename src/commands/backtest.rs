@@ -14,6 +14,7 @@ use landfall_predictor::backtest::{AlarmScore, Backtest, IntervalScore, Scores};
 use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::SamplingArguments;
 use crate::forecast_rows::CsvRows;
+use crate::history_file::Source;
 use crate::prediction_text::{percent, section};
 use crate::{history_file, project_folder, time_arguments};
 
@@ -22,9 +23,12 @@ pub struct Arguments {
     /// The project folder, for schedules, dependencies, pools and SLAs. If omitted, they come from
     /// the history
     directory: Option<PathBuf>,
-    /// A history file, or - for standard input
+    /// A history file, a folder for --source dbt, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
+    /// The history's format
+    #[arg(long, value_enum, default_value_t = Source::Landfall)]
+    source: Source,
     /// The first time to forecast from. Earlier history is used only for training
     #[arg(long, value_name = "TIME")]
     from: String,
@@ -48,14 +52,14 @@ enum Format {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let project = arguments.directory.as_deref().map(project_folder::load).transpose()?;
+    let mut project = arguments.directory.as_deref().map(project_folder::load).transpose()?;
     let definitions = project.as_ref().map(|project| &project.definitions);
     let zone = history_file::zone_of(definitions);
     let from = time_arguments::moment("--from", &arguments.from, &zone)?;
     if arguments.every.is_some_and(|every| every <= Millis::ZERO) {
         return Err(Failure::Input(anyhow!("--every must be longer than zero")));
     }
-    let history = history_file::read(&arguments.history, definitions)?;
+    let history = arguments.source.read(&arguments.history, &mut project, None)?;
     match history.runs.last().map(|run| run.scheduled_at) {
         Some(last) if last >= from => {}
         Some(last) => {

@@ -18,7 +18,7 @@ use crate::live_forecast::{self, LiveForecast};
 
 #[derive(Args)]
 #[command(mut_arg("history", |history| history.help(
-    "A history file, or - for standard input [default: the running service's own forecast, or \
+    "A history file, a folder for --source dbt, or - for standard input [default: the running service's own forecast, or \
      else the history in the project's store]"
 )))]
 pub struct Arguments {

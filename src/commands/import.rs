@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use landfall_engine::LoadedRelease;
 use landfall_live::records::stored;
 use landfall_predictor::replay::unmatched_names;
@@ -10,6 +10,7 @@ use landfall_project::Project;
 use landfall_store::PastAttempt;
 
 use crate::failure::Failure;
+use crate::history_file::Source;
 use crate::project_folder::pluralize;
 use crate::service_options::{Database, with_store};
 use crate::{history_file, project_folder};
@@ -22,33 +23,22 @@ pub struct Arguments {
     /// The folder that holds landfall.yaml
     #[arg(default_value = ".")]
     directory: PathBuf,
-    /// A history file, or - for standard input
+    /// A history file, a folder for --source dbt, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
-    /// The file's format
+    /// The history's format
     #[arg(long, value_enum, default_value_t = Source::Landfall)]
     source: Source,
     #[command(flatten)]
     database: Database,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Source {
-    /// A history file
-    Landfall,
-    /// Airflow's task_instance joined to dag_run, as CSV
-    Airflow,
-}
-
 pub fn run(Arguments { directory, history, source, database }: Arguments) -> Result<(), Failure> {
-    let Project { definitions, settings, .. } = project(&directory, &database)?;
-    let history = match source {
-        Source::Landfall => history_file::read(&history, Some(&definitions))?,
-        Source::Airflow => history_file::read_airflow(&history)?,
-    };
+    let mut project = Some(project(&directory, &database)?);
+    let history = source.read(&history, &mut project, None)?;
     // The project's files do not list the tasks of other schedulers.
-    if settings.sources.is_empty() {
-        history_file::warn_unknown_tasks(&unmatched_names(&history, &definitions));
+    if let Some(project) = project.filter(|project| project.settings.sources.is_empty()) {
+        history_file::warn_unknown_tasks(&unmatched_names(&history, &project.definitions));
     }
     let (mut rows, mut read, mut added) = (history.rows().map(stored).peekable(), 0, 0);
     with_store(&database.location(&directory)?, async |store| {

@@ -49,8 +49,6 @@ pub enum Command {
     Validate(validate::Arguments),
     /// List the instances that tick in a range of time, and what each waits for
     Plan(plan::Arguments),
-    /// List the tables that an SQL script reads and writes
-    Tables(tables_sql::Arguments),
     /// Forecast each task's start and end, and the chance of meeting each SLA
     Forecast(forecast::Arguments),
     /// Explain a task's landing time, and what would help or would have saved its SLA
@@ -117,7 +115,6 @@ impl Command {
             Self::Init(arguments) => init::run(arguments),
             Self::Validate(arguments) => validate::run(arguments),
             Self::Plan(arguments) => plan::run(arguments),
-            Self::Tables(arguments) => tables_sql::run(arguments),
             Self::Forecast(arguments) => forecast::run(arguments),
             Self::Explain(arguments) => explain::run(arguments),
             Self::WhatIf(arguments) => what_if::run(arguments),

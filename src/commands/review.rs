@@ -15,6 +15,7 @@ use reqwest::Method;
 use crate::client::Remote;
 use crate::failure::Failure;
 use crate::forecast_arguments::ReportFormat;
+use crate::history_file::Source;
 use crate::service_options::{Database, with_store};
 use crate::{history_file, live_forecast, prediction_text, project_folder};
 
@@ -23,10 +24,13 @@ pub struct Arguments {
     /// The project folder, for owners, dependencies, pools and SLAs. If omitted with --history,
     /// all but owners come from the history
     directory: Option<PathBuf>,
-    /// A history file, or - for standard input [default: the running service's records, or else
+    /// A history file, a folder for --source dbt, or - for standard input [default: the running service's records, or else
     /// the project's store]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
+    /// The history's format
+    #[arg(long, value_enum, default_value_t = Source::Landfall, requires = "history")]
+    source: Source,
     /// The first date whose deadlines count [default: the period lasts 30 days]
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     from: Option<Date>,
@@ -64,7 +68,7 @@ impl Arguments {
 
     fn work_out(&self, home: PathBuf) -> Result<(Review, TimeZone), Failure> {
         let directory = if self.history.is_some() { self.directory.as_ref() } else { Some(&home) };
-        let project = directory.map(|folder| project_folder::load(folder)).transpose()?;
+        let mut project = directory.map(|folder| project_folder::load(folder)).transpose()?;
         let definitions = project.as_ref().map(|project| &project.definitions);
         let (zone, now) = (history_file::zone_of(definitions), landfall_engine::now());
         let period = |latest| {
@@ -72,7 +76,7 @@ impl Arguments {
         };
         let (past, period) = match &self.history {
             Some(path) => {
-                let past = Past::of_file(history_file::read(path, definitions)?, now);
+                let past = Past::of_file(self.source.read(path, &mut project, None)?, now);
                 let period = period(past.last_activity().date(&zone))?;
                 (past, period)
             }

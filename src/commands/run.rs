@@ -88,6 +88,9 @@ async fn execute(arguments: Arguments, sources: Sources) -> Result<(), Failure> 
         ended = follow(&service, trigger, &mut signals) => ended,
         () = service.failed() => Err(anyhow!("the scheduler has stopped").into()),
     };
+    if let Err(problem) = landfall_sources::openlineage::flush(service.engine()).await {
+        eprintln!("warning: cannot send the OpenLineage events, so they stay queued: {problem}");
+    }
     service.stop(async {}).await?;
     match ended? {
         run if run.state == RunState::Success => Ok(()),

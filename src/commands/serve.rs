@@ -69,6 +69,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     let (monitor, mut monitoring) = Monitor::start(&engine);
     landfall_preflight::start(&engine, &monitor, &mut monitoring);
     monitoring.spawn(engine.supervise("sources", landfall_sources::airflow::run));
+    monitoring.spawn(engine.supervise("openlineage", landfall_sources::openlineage::run));
     tokio::spawn(observer(engine.clone(), monitor.clone()));
 
     let mut http = None;

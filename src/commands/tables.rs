@@ -7,7 +7,9 @@ use clap::Args;
 use landfall_app::Page;
 use landfall_app::use_cases::tables::{Table, TableDetail, TableQuery};
 
+use super::tables_sql::{ScriptArguments, print_tables};
 use crate::client::Remote;
+use crate::client::output::Format;
 use crate::failure::{BadInput as _, Failure};
 use crate::project_folder::{self, pluralize};
 use crate::table_text;
@@ -30,11 +32,16 @@ pub struct Arguments {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
+    script: ScriptArguments,
+    #[command(flatten)]
     remote: Remote,
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { mut table, search, owner, in_trouble, all, mut remote } = arguments;
+    let Arguments { mut table, search, owner, in_trouble, all, script, mut remote } = arguments;
+    if let Some(path) = script.sql {
+        return print_tables(&path, script.dialect, remote.format != Format::Table);
+    }
     // The neighbouring commands take the project's folder in this place.
     if remote.directory.is_none() {
         let is_project = |text: &mut String| Path::new(text).join("landfall.yaml").is_file();

@@ -10,20 +10,11 @@ use landfall_spec::sql::{FoundTables, ScriptDialect, find_tables};
 use serde_json::json;
 
 use crate::failure::{BadInput, Failure};
-use crate::forecast_arguments::ReportFormat;
-
-#[derive(Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    script: ScriptArguments,
-    #[arg(long, value_enum, default_value_t = ReportFormat::Table)]
-    format: ReportFormat,
-}
 
 #[derive(Args)]
 pub struct ScriptArguments {
     /// List the tables that this SQL script reads and writes
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["table", "search", "owner", "in_trouble", "all"])]
     pub sql: Option<PathBuf>,
     /// The script's dialect
     #[arg(long, value_enum, ignore_case = true, requires = "sql", default_value_t = Dialect::Generic)]
@@ -40,11 +31,6 @@ pub enum Dialect {
     Sqlite,
     Clickhouse,
     Trino,
-}
-
-pub fn run(Arguments { script, format }: Arguments) -> Result<(), Failure> {
-    let path = script.sql.context("give `--sql FILE`").bad_input()?;
-    print_tables(&path, script.dialect, matches!(format, ReportFormat::Json))
 }
 
 pub fn print_tables(path: &Path, dialect: Dialect, is_json: bool) -> Result<(), Failure> {

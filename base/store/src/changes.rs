@@ -8,6 +8,7 @@ use landfall_model::time::Moment;
 use sqlx::AnyConnection;
 
 use crate::observed::{self, ObservedRun};
+use crate::openlineage::{self, JobRunRecord, QueuedEvent};
 use crate::statement::insert;
 use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
@@ -89,6 +90,10 @@ pub enum Change {
     Observe(Box<ObservedRun>),
     /// Cancels an observed run's running attempts, which will get no more updates.
     AbandonAttempts(RunKey, Moment),
+    /// Deletes an observed attempt that later events have contradicted.
+    DeleteAttempt(AttemptKey),
+    PutJobRun(JobRunRecord),
+    QueueEvents(Vec<QueuedEvent>),
     /// A source's workflows and pools, as JSON.
     PutStructure {
         source: String,
@@ -199,6 +204,11 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         }
         Change::AbandonAttempts(run, at) => observed::abandon(connection, *run, *at).await,
         Change::Observe(run) => observed::put_run(connection, run).await,
+        Change::DeleteAttempt(id) => {
+            sql!("DELETE FROM attempts WHERE id = $1", id).run(connection).await
+        }
+        Change::PutJobRun(record) => openlineage::put_job_run(connection, record).await,
+        Change::QueueEvents(events) => insert(connection, "lineage_outbox", events, "").await,
         Change::PutStructure { source, structure } => {
             observed::put_structure(connection, source, structure).await
         }

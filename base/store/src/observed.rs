@@ -132,6 +132,6 @@ pub(crate) async fn put_run(connection: &mut AnyConnection, observed: &ObservedR
     let conflict = "ON CONFLICT (id) DO UPDATE
                     SET status = excluded.status, ready_at = excluded.ready_at,
                         started_at = excluded.started_at, ended_at = excluded.ended_at,
-                        message = excluded.message";
+                        message = excluded.message, row_count = excluded.row_count";
     insert(connection, "attempts", attempts, conflict).await
 }

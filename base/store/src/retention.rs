@@ -54,6 +54,8 @@ impl Store {
                 history,
             ),
             ("repairs", "run, task", "made_at", history),
+            ("job_runs", "id", "heard_at", history),
+            ("lineage_outbox", "id", "at", logs),
             ("peaks", "workflow, task", "noted_at", history),
             ("replies", "id", "written_at", transient),
             ("idempotency_keys", "id", "created_at", transient),

@@ -95,7 +95,10 @@ impl Simulator<'_> {
         let row = |run, instance: Option<InstanceId>| {
             let mut row = blank_row(input, run, instance);
             row.end = best(&|summaries| end_of(summaries, run, instance));
-            let Some(instance) = instance else { return row };
+            let Some(instance) = instance else {
+                row.is_guess = plan.instances_of(run).any(|instance| guessed[instance.index()]);
+                return row;
+            };
             row.start = match input.dispatcher.progress(instance) {
                 Progress::Running { since, .. } => Some(since),
                 _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),

@@ -32,7 +32,7 @@ pub struct Row {
     pub mend_by: Option<Moment>,
     /// The task ends when something arrives, so restarting it does not help.
     pub is_waiting_for_arrival: bool,
-    /// The task, or an unfinished one upstream, has never succeeded.
+    /// The task, or an unfinished one upstream, has never succeeded. For a run: any of its tasks.
     pub is_guess: bool,
 }
 
@@ -55,11 +55,12 @@ pub struct Record {
     pub deadline: Option<String>,
     pub on_time_probability: Option<f64>,
     pub priority: Option<u32>,
+    pub guess: bool,
 }
 
 impl Record {
     /// The header of a CSV file, which is written even when there are no rows.
-    pub const COLUMNS: [&str; 16] = [
+    pub const COLUMNS: [&str; 17] = [
         "as_of",
         "workflow",
         "run",
@@ -76,6 +77,7 @@ impl Record {
         "deadline",
         "on_time_probability",
         "priority",
+        "guess",
     ];
 }
 
@@ -121,6 +123,7 @@ impl Row {
             deadline: self.deadline.map(exact),
             on_time_probability: self.on_time_probability.map(probability),
             priority: self.priority,
+            guess: self.is_guess,
         }
     }
 }

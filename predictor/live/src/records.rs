@@ -93,6 +93,7 @@ pub fn forecast_row(stored: StoredForecast) -> Row {
         deadline: stored.deadline,
         on_time_probability: stored.on_time_probability,
         priority: stored.priority,
+        is_guess: stored.is_guess,
         ..Row::default()
     }
 }

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use crate::Refusal;
 use crate::observed::Push;
+use crate::observed::openlineage::JobRun;
 
 /// Commands are atomic. Each variant's comment names its [`Reply`](crate::Reply).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +47,10 @@ pub enum Command {
     Test { files: Vec<ReleaseFile>, trial: TestRunSpec },
     /// `Pushed`. Runs reported by another scheduler, through [`Engine::push`](crate::Engine::push).
     Push { source: String, push: Push },
+    /// `Pushed`. One OpenLineage run event.
+    JobEvent(Box<JobRun>),
+    /// `Done`. Ends the runs, and stops expecting the jobs, with no OpenLineage event since then.
+    ExpireJobs { silent_since: Moment },
 }
 
 /// Who issued a command. The caller checks the role, and the leader checks the owners.

@@ -23,8 +23,12 @@ mod yaml;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
 pub use load::DbtRequest;
+pub use load::meta_sla::parse_sla;
 pub use monitoring::{Heartbeat, LogRule, Monitoring, Pattern};
-pub use observed::{Airflow, AirflowLogin, ObservedSource, ObservedTask, ObservedWorkflow};
+pub use observed::{
+    Airflow, AirflowLogin, LineageBackend, OPENLINEAGE, ObservedSource, ObservedTask,
+    ObservedWorkflow,
+};
 pub use project::{BrokenFile, Project, TaskDetails, WorkflowDetails};
 pub use schema::{project_schema, workflow_schema};
 pub use settings::{Limits, Owner, Retention, Settings};

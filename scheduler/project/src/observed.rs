@@ -9,6 +9,9 @@ use landfall_model::time::Millis;
 use landfall_scheduler::calendar::Schedule;
 use landfall_scheduler::workflow::Sla;
 
+/// The source of the jobs that send OpenLineage events. It need not be declared.
+pub const OPENLINEAGE: &str = "openlineage";
+
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ObservedSource {
@@ -56,6 +59,24 @@ pub struct ObservedTask {
     pub owner: Option<String>,
     pub sla: Option<Sla>,
     pub lineage: Lineage,
+}
+
+/// Where Landfall sends OpenLineage events about its own runs.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LineageBackend {
+    /// With the endpoint's path.
+    pub url: String,
+    pub api_key: Option<SecretSource>,
+    pub namespace: String,
+}
+
+impl ObservedSource {
+    /// The settings of an undeclared [`OPENLINEAGE`]. Jobs are silent between their runs, however
+    /// rare those are, so it never goes stale.
+    pub fn openlineage() -> Self {
+        Self { airflow: None, stale_after: Millis::days(36_525), workflows: BTreeMap::new() }
+    }
 }
 
 impl AirflowLogin {

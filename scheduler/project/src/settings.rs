@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::spec::values::{Size, Span, byte_count, positive_length};
-use crate::{Monitoring, ObservedSource, TableSlas};
+use crate::{LineageBackend, Monitoring, ObservedSource, TableSlas};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -29,6 +29,7 @@ pub struct Settings {
     pub monitoring: Monitoring,
     /// Other schedulers, by name.
     pub sources: BTreeMap<String, ObservedSource>,
+    pub openlineage: Option<LineageBackend>,
 }
 
 /// A team or person that workflows and tasks name as their `owner`.

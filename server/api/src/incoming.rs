@@ -1,13 +1,20 @@
 //! Reads a use case's arguments from an HTTP request.
 
+use std::io::Read as _;
+
 use axum::body::Bytes;
 use axum::extract::{FromRequestParts as _, Path, Query};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
+use flate2::read::MultiGzDecoder;
 use landfall_app::use_cases::hooks::GitPush;
-use landfall_app::{AppError, Result};
+use landfall_app::{AppError, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+/// Spark's events can hold a whole query plan.
+pub(crate) const MAX_EVENT_BYTES: usize = 16 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A request whose caller has been checked and whose body has been read.
 pub(crate) struct Incoming {
@@ -23,14 +30,22 @@ impl Incoming {
 
     /// Parses a JSON object, whatever the `Content-Type` says. No body at all counts as `{}`.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        let text = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body);
-        let text = match text.trim_ascii_start().first() {
-            None => b"{}",
-            Some(b'{') => text,
-            // serde would fill a struct from an array, by position.
-            Some(_) => return Err(AppError::invalid("the body must be a JSON object")),
-        };
-        Ok(axum::Json::from_bytes(text).map_err(|error| AppError::malformed("the body", error))?.0)
+        json_object(&self.body)
+    }
+
+    /// Parses an OpenLineage event, which its clients may compress.
+    pub fn lineage_event(&self) -> Result<serde_json::Value> {
+        if !self.body.starts_with(&GZIP_MAGIC) {
+            return self.json();
+        }
+        let (mut text, limit) = (Vec::new(), MAX_EVENT_BYTES as u64 + 1);
+        let unpacked = MultiGzDecoder::new(&self.body[..]).take(limit).read_to_end(&mut text);
+        if unpacked.map_err(|error| AppError::malformed("the gzip body", error))? > MAX_EVENT_BYTES
+        {
+            let message = format!("the event is larger than the limit of {MAX_EVENT_BYTES} bytes");
+            return Err(AppError::new(ErrorKind::TooLarge, message));
+        }
+        json_object(&text)
     }
 
     /// Rejects keys such as `dry_run` on a route that takes no body, instead of ignoring them.
@@ -65,6 +80,17 @@ impl Incoming {
     pub fn extension<T: Send + Sync + 'static>(&self) -> Result<&T> {
         self.head.extensions.get().ok_or_else(|| AppError::internal("the router lacks a value"))
     }
+}
+
+fn json_object<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let text = match text.trim_ascii_start().first() {
+        None => b"{}",
+        Some(b'{') => text,
+        // serde would fill a struct from an array, by position.
+        Some(_) => return Err(AppError::invalid("the body must be a JSON object")),
+    };
+    Ok(axum::Json::from_bytes(text).map_err(|error| AppError::malformed("the body", error))?.0)
 }
 
 pub(crate) fn query<T: DeserializeOwned>(head: &Parts) -> Result<T> {

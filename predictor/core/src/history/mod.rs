@@ -15,6 +15,8 @@ mod text;
 mod times;
 mod write;
 
+use std::collections::BTreeMap;
+
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 
@@ -47,6 +49,23 @@ pub struct History {
     pub pools: Vec<String>,
     /// The names after `feature.`, sorted.
     pub feature_names: Vec<String>,
+    pub declared: Declared,
+}
+
+/// What a source states beyond the columns of a history file. A project's definitions override it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Declared {
+    /// By pool: the slots that each run has to itself. Other pools are unlimited.
+    pub slots: BTreeMap<String, u32>,
+    /// By workflow, then task.
+    pub tasks: BTreeMap<String, BTreeMap<String, DeclaredTask>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DeclaredTask {
+    pub owner: Option<String>,
+    /// Of its SLA.
+    pub importance: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,6 +128,13 @@ pub struct AttemptEnd {
 pub enum FeatureValue {
     Number(f64),
     Category(std::sync::Arc<str>),
+}
+
+impl History {
+    pub(crate) fn declared_task(&self, task: u32) -> Option<&DeclaredTask> {
+        let TaskName { workflow, name } = &self.tasks[task as usize];
+        self.declared.tasks.get(&self.workflows[*workflow as usize])?.get(name)
+    }
 }
 
 impl FeatureValue {

@@ -79,6 +79,7 @@ pub fn build_input<'a>(
         let instance = &history.instances[index as usize];
         let name = &history.tasks[instance.task as usize].name;
         InputInstance {
+            owner: history.declared_task(instance.task).and_then(|task| task.owner.clone()),
             features: Cow::Borrowed(if selected.synthetic { &[] } else { &instance.features }),
             ..InputInstance::new(name, keys[instance.task as usize])
         }
@@ -145,11 +146,21 @@ impl InputBuilder<'_, '_> {
             let run = &history.runs[selected.run as usize];
             let tick = if selected.synthetic { self.at } else { run.scheduled_at };
             let instances = progress::instances(history, run);
+            let mut pools = HashMap::new();
+            for pool in instances.iter().filter_map(|instance| instance.pool) {
+                let name = &history.pools[pool as usize];
+                if let Some(&slots) = history.declared.slots.get(name) {
+                    pools.entry(pool).or_insert_with(|| builder.pool(name, slots));
+                }
+            }
             let specs = instances.iter().map(|instance| InstanceSpec {
+                pools: Vec::from_iter(instance.pool.and_then(|pool| Some((*pools.get(&pool)?, 1)))),
                 retry: self.models.inferred_retry(self.keys[instance.task as usize]),
                 sla_deadline: (instance.deadline).map(|due| SlaDeadline {
                     deadline: tick + (due - run.scheduled_at),
-                    importance: 1,
+                    importance: (history.declared_task(instance.task))
+                        .and_then(|task| task.importance)
+                        .unwrap_or(1),
                 }),
                 ..InstanceSpec::default()
             });

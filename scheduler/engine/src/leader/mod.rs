@@ -10,6 +10,7 @@ mod attempts;
 mod faults;
 mod features;
 mod leader_state;
+mod lineage_outbox;
 mod losses;
 mod pauses;
 mod peaks;
@@ -201,6 +202,7 @@ impl Leader {
             state.dispatch(&context).await?;
         }
 
+        state.scheduler.queue_lineage_events();
         let mut batch = std::mem::take(&mut state.scheduler.batch);
         self.backend.prepare(&self.engine, &mut batch).await?;
         if !batch.changes.is_empty() || self.renew_at <= began {

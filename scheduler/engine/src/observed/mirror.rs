@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
+use landfall_model::table::{Lineage, Table};
 use landfall_model::time::{Millis, Moment};
-use landfall_project::Project;
-use landfall_scheduler::calendar::Timetable;
+use landfall_project::{OPENLINEAGE, ObservedSource, Project};
 use landfall_scheduler::workflow::{
     CatchUp, Need, Observed, Retry, Task, When, Window, Workflow, parse_mapped_name,
 };
 use landfall_store::{Store, StoreError};
 use serde::{Deserialize, Serialize};
 
+use super::openlineage::KnownJob;
 use super::{PushedTask, PushedWorkflow, RunsWhen};
 
 /// Above this many edges between two mapped tasks, each copy depends on only a share of them.
@@ -30,6 +30,9 @@ pub(crate) struct ObservedSources {
 pub(crate) struct Structure {
     pub pools: BTreeMap<String, u32>,
     pub workflows: BTreeMap<String, PushedWorkflow>,
+    /// What OpenLineage events have shown of each workflow.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub jobs: BTreeMap<String, KnownJob>,
 }
 
 /// Returns a task's name without the `[index]` suffix of a mapped task's copy.
@@ -51,11 +54,16 @@ impl ObservedSources {
 
     /// Adds the observed workflows. The project's own, even invalid ones, win a name conflict.
     pub fn add_to(&self, project: &mut Arc<Project>) {
-        for (source, structure) in &self.sources {
-            if !project.settings.sources.contains_key(source) {
+        // A scheduler's own report says more than the OpenLineage events of the same workflow.
+        let mut sources = Vec::from_iter(&self.sources);
+        sources.sort_by_key(|(source, _)| *source == OPENLINEAGE);
+        for (source, structure) in sources {
+            if source != OPENLINEAGE && !project.settings.sources.contains_key(source) {
                 continue;
             }
             let project = Arc::make_mut(project);
+            let settings = project.settings.sources.entry(source.clone());
+            settings.or_insert_with(ObservedSource::openlineage);
             let pools =
                 structure.pools.iter().map(|(name, &slots)| (pool_name(source, name), slots));
             project.definitions.pools.extend(pools);
@@ -117,6 +125,16 @@ impl ObservedSources {
                     task.needs.extend(share.map(|&task| Need::SameRun { task }));
                 }
             }
+            for (workflow, upstream) in
+                pushed.needs_previous.iter().flat_map(|need| need.split_once('/'))
+            {
+                for mut need in self.cross_workflow_needs(project, workflow, upstream) {
+                    if let Need::OtherRuns { window, .. } = &mut need {
+                        window.offset = -1;
+                    }
+                    task.needs.push(need);
+                }
+            }
             if pushed.needs_past {
                 let window = Window { period: None, offset: -1 };
                 task.needs.push(Need::OtherRuns {
@@ -127,17 +145,10 @@ impl ObservedSources {
             }
             task
         });
-        let zone = declared.and_then(|declared| declared.timezone.clone());
-        let zone = zone.or_else(|| TimeZone::get(pushed.timezone.as_deref()?.trim()).ok());
-        let zone = zone.unwrap_or_else(|| project.definitions.timezone.clone());
-        let schedule = declared.and_then(|declared| declared.schedule.clone());
         let mut workflow = Workflow {
             name: name.to_owned(),
             owner: declared_owner.or(pushed.owner.as_ref()).cloned(),
-            timetable: match schedule.or_else(|| pushed.schedule.as_ref()?.parse().ok()) {
-                Some(schedule) => Timetable::scheduled(schedule, zone),
-                None => Timetable::unscheduled(zone),
-            },
+            timetable: pushed.timetable(project, source),
             max_active_runs: pushed.max_active_runs,
             catch_up: CatchUp::Latest,
             renamed_from: Vec::new(),
@@ -261,6 +272,10 @@ impl PushedTask {
                 backoff: self.retry_backoff.unwrap_or(1.0),
                 max_delay: None,
             },
+            lineage: Lineage::new(
+                self.reads.iter().map(|name| Table::named(name)),
+                self.writes.iter().map(|name| Table::named(name)),
+            ),
             ..Task::named(name)
         }
     }

@@ -2,16 +2,18 @@
 //! records and plans but never starts.
 
 mod mirror;
+pub mod openlineage;
 mod push;
 mod states;
 
 use landfall_model::time::{Millis, Moment};
+use landfall_project::OPENLINEAGE;
 use landfall_store::{SourceRecord, StoreError};
 
 pub(crate) use self::mirror::{ObservedSources, Structure, base_name};
 pub use self::push::{
     Push, Pushed, PushedAttempt, PushedInstance, PushedRun, PushedTask, PushedWorkflow, RunKind,
-    RunsWhen,
+    RunsWhen, VALID_TIMES,
 };
 use crate::error::Result;
 use crate::{Actor, Command, Engine, Refusal, Reply, now};
@@ -39,7 +41,17 @@ impl Engine {
     /// Records another scheduler's state. Idempotent.
     pub async fn push(&self, actor: Actor, source: &str, push: Push) -> Result<Pushed> {
         push.check().map_err(Refusal::Invalid)?;
-        match self.submit(actor, Command::Push { source: source.to_owned(), push }).await? {
+        self.report(actor, Command::Push { source: source.to_owned(), push }).await
+    }
+
+    /// Records one OpenLineage run event. Events may repeat, and come in any order.
+    pub async fn observe_job(&self, actor: Actor, event: openlineage::JobRun) -> Result<Pushed> {
+        let pushed = self.report(actor, Command::JobEvent(Box::new(event))).await?;
+        self.record_source_contact(OPENLINEAGE, None).await.map(|()| pushed)
+    }
+
+    async fn report(&self, actor: Actor, command: Command) -> Result<Pushed> {
+        match self.submit(actor, command).await? {
             Reply::Pushed(pushed) => Ok(pushed),
             other => Err(StoreError::Unreadable(format!("{other:?} answers a push")).into()),
         }

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use landfall_model::state::{AttemptStatus, InstanceState};
-use landfall_project::{BadValue, parse_name, parse_schedule, parse_zone};
+use landfall_project::{BadValue, Project, parse_name, parse_schedule, parse_zone};
+use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::parse_mapped_name;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,11 +15,11 @@ use utoipa::ToSchema;
 use super::states::{attempt_status, attempt_status_schema, instance_state, instance_state_schema};
 
 /// The limit per workflow or run, counting each copy of a mapped task.
-const MAX_TASKS: usize = 20_000;
+pub(super) const MAX_TASKS: usize = 20_000;
 const MAX_PUSH_SIZE: usize = 200_000;
 const MAX_ID_BYTES: usize = 500;
 /// The years 1970 to 2999, in seconds. Values outside are placeholders for "no time".
-const VALID_TIMES: std::ops::Range<i64> = 1..32_503_680_000;
+pub const VALID_TIMES: std::ops::Range<i64> = 1..32_503_680_000;
 
 /// An update from another scheduler. Anything omitted stays unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -64,6 +66,11 @@ pub struct PushedTask {
     pub owner: Option<String>,
     /// `task`, `workflow/task`, or `workflow/*` for the end of that workflow's run.
     pub needs: Vec<String>,
+    /// Each is a `workflow/task`, which the task needs from the period before its own.
+    pub needs_previous: Vec<String>,
+    /// The tables that it reads, such as `ods.orders`.
+    pub reads: Vec<String>,
+    pub writes: Vec<String>,
     pub when: RunsWhen,
     /// Whether the task also depends on its own instance in the previous run.
     pub needs_past: bool,
@@ -163,6 +170,10 @@ pub struct PushedAttempt {
     /// Null while the attempt is running.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
+    /// Why it failed.
+    pub message: Option<String>,
+    /// How many rows it wrote.
+    pub rows: Option<u64>,
 }
 
 /// The numbers of records that a push added or changed.
@@ -195,6 +206,20 @@ impl Push {
 }
 
 impl PushedWorkflow {
+    /// What the project declares overrides what the source says.
+    pub(crate) fn timetable(&self, project: &Project, source: &str) -> Timetable {
+        let source = project.settings.sources.get(source);
+        let declared = source.and_then(|source| source.workflows.get(&self.name));
+        let zone = declared.and_then(|declared| declared.timezone.clone());
+        let zone = zone.or_else(|| TimeZone::get(self.timezone.as_deref()?.trim()).ok());
+        let zone = zone.unwrap_or_else(|| project.definitions.timezone.clone());
+        let schedule = declared.and_then(|declared| declared.schedule.clone());
+        match schedule.or_else(|| self.schedule.as_ref()?.parse().ok()) {
+            Some(schedule) => Timetable::scheduled(schedule, zone),
+            None => Timetable::unscheduled(zone),
+        }
+    }
+
     pub fn check(&self) -> Result<(), String> {
         self.validate().map_err(|problem| format!("workflow `{}`: {problem}", self.name))
     }
@@ -224,6 +249,17 @@ impl PushedWorkflow {
                 Some(need) => format!("needs `{need}`, which the workflow does not have"),
                 None if parse_mapped_name(&task.name).is_some() => {
                     "is named like a copy; use `copies`".to_owned()
+                }
+                None if task.needs_previous.iter().any(|need| !need.contains('/')) => {
+                    "has a `needs_previous` that is not `workflow/task`".to_owned()
+                }
+                None if task
+                    .reads
+                    .iter()
+                    .chain(&task.writes)
+                    .any(|name| name.trim().is_empty()) =>
+                {
+                    "reads or writes a table with no name".to_owned()
                 }
                 None if task.retry_delay_s < 0.0 => "has a negative `retry_delay_s`".to_owned(),
                 None if task.retry_backoff.is_some_and(|backoff| backoff < 1.0) => {

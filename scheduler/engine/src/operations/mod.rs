@@ -38,6 +38,8 @@ impl SchedulerState {
         self.reject_if_observed(&command).await?;
         let reply = match command {
             Command::Push { source, push } => self.observe(actor, &source, push, now).await,
+            Command::JobEvent(event) => self.observe_job(actor, *event, now).await,
+            Command::ExpireJobs { silent_since } => self.expire_jobs(silent_since, now).await,
             Command::Trigger(trigger) => self.trigger(actor, trigger, now).await,
             Command::Pause { workflow, terms } => {
                 Ok(self.pause(actor, &workflow, Some(terms), now)?)

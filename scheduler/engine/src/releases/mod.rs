@@ -120,9 +120,7 @@ impl ReleaseCache {
                 cached().unwrap_or_else(|| Arc::new(read))
             }
         };
-        if !loaded.project.settings.sources.is_empty()
-            && loaded.observed_sources.revision != self.store.structure_revision().await?
-        {
+        if loaded.observed_sources.revision != self.store.structure_revision().await? {
             loaded =
                 Arc::new(loaded.with_observed_sources(ObservedSources::read(&self.store).await?));
         }

@@ -7,6 +7,7 @@ mod deadlines;
 mod defaults;
 mod files;
 mod links;
+pub(crate) mod meta_sla;
 mod names;
 mod observed;
 mod paths;

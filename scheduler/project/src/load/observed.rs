@@ -1,4 +1,4 @@
-//! Reads `sources`: the other schedulers.
+//! Reads `sources`, the other schedulers, and `openlineage`, the server that observes Landfall.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,13 @@ use landfall_model::time::Millis;
 
 use super::task::read_sla;
 use crate::report::Reporter;
-use crate::spec::source::{AirflowKeys, ObservedWorkflowKeys, SourceKeys};
+use crate::spec::source::{AirflowKeys, ObservedWorkflowKeys, OpenLineageKeys, SourceKeys};
 use crate::spec::values::parse_name;
 use crate::yaml::Node;
-use crate::{Airflow, AirflowLogin, ObservedSource, ObservedTask, ObservedWorkflow};
+use crate::{
+    Airflow, AirflowLogin, LineageBackend, OPENLINEAGE, ObservedSource, ObservedTask,
+    ObservedWorkflow,
+};
 
 pub(super) fn read(
     keys: BTreeMap<String, SourceKeys>,
@@ -20,7 +23,11 @@ pub(super) fn read(
     let sources = keys.into_iter().map(|(name, keys)| {
         let node = descend(tree, &["sources", &name]);
         check_name(&name, node, report);
-        let default = if keys.airflow.is_some() { Millis::minutes(5) } else { Millis::hours(1) };
+        let default = match keys.airflow {
+            Some(_) => Millis::minutes(5),
+            None if name == OPENLINEAGE => ObservedSource::openlineage().stale_after,
+            None => Millis::hours(1),
+        };
         let stale_after = keys.stale_after.map_or(default, |span| span.0);
         let airflow = keys
             .airflow
@@ -41,6 +48,30 @@ pub(super) fn read(
         (name, ObservedSource { airflow, stale_after, workflows: workflows.collect() })
     });
     sources.collect()
+}
+
+pub(super) fn lineage_backend(
+    keys: OpenLineageKeys,
+    tree: &Node,
+    report: &Reporter,
+) -> LineageBackend {
+    let (mut url, location) =
+        (keys.url.trim().to_owned(), tree.location_of(&["openlineage", "url"]));
+    let address = url.strip_prefix("http://").or(url.strip_prefix("https://")).unwrap_or_default();
+    let (host, path) = address.split_once('/').unwrap_or((address, ""));
+    if host.contains('@') {
+        report.error(location, "the URL holds a login", "give a token as `api_key`");
+    } else if host.is_empty() || host.contains(['?', '#']) || address.contains(' ') {
+        report.error(
+            location,
+            "this is not an HTTP address",
+            "write it like `http://marquez:5000`",
+        );
+    } else if path.is_empty() {
+        url = format!("{}/api/v1/lineage", url.trim_end_matches('/'));
+    }
+    let namespace = keys.namespace.unwrap_or_else(|| "landfall".to_owned());
+    LineageBackend { url, api_key: keys.api_key, namespace }
 }
 
 fn airflow(keys: AirflowKeys, node: &Node, report: &Reporter) -> Airflow {

@@ -43,6 +43,7 @@ pub(super) fn named_secrets(shared: &SharedConfig, drafts: &[WorkflowDraft]) -> 
         });
     let logins =
         settings.sources.values().filter_map(|source| source.airflow.as_ref()?.login.secret());
+    let logins = logins.chain(settings.openlineage.iter().flat_map(|backend| &backend.api_key));
     let tasks =
         drafts.iter().flat_map(|draft| &draft.tasks).filter_map(|task| task.details.as_ref());
     let of_tasks = tasks.flat_map(|details| &details.uses.secrets);

@@ -46,6 +46,8 @@ impl SharedConfig {
         let sources = tree.as_ref().map(|tree| super::observed::read(keys.sources, tree, report));
         let table_slas =
             tree.as_ref().map(|tree| super::table_slas::read(keys.tables, tree, report));
+        let openlineage = (tree.as_ref().zip(keys.openlineage))
+            .map(|(tree, keys)| super::observed::lineage_backend(keys, tree, report));
         let owners =
             keys.owners.into_iter().map(|(name, owner)| (name, Owner { run_as: owner.run_as }));
         let calendars = keys.calendars.into_iter().map(|(name, calendar)| {
@@ -76,6 +78,7 @@ impl SharedConfig {
                 table_slas: table_slas.unwrap_or_default(),
                 monitoring: keys.monitoring,
                 sources: sources.unwrap_or_default(),
+                openlineage,
             },
             calendars,
             vars,

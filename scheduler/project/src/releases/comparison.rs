@@ -82,6 +82,7 @@ impl Comparison {
             ("limits", one.limits == other.limits),
             ("alerting", one.alerting == other.alerting),
             ("sources", one.sources == other.sources),
+            ("openlineage", one.openlineage == other.openlineage),
         ]);
         let workflows = paired(old.workflows(), new.workflows())
             .filter_map(|(name, sides)| workflow_change(name, sides, [old, new]));

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::alerting::{Alerting, Owner};
-use super::source::SourceKeys;
+use super::source::{OpenLineageKeys, SourceKeys};
 use super::task::{SlaKeys, TaskDefaults};
 use super::values::{DayOfWeek, Days, Queue, Slots, Zone};
 use super::{FromTree, PrioritizeWord};
@@ -50,6 +50,7 @@ pub struct ProjectFile {
     pub tables: BTreeMap<String, TableKeys>,
     /// Other schedulers, by name, whose workflows Landfall forecasts and never runs.
     pub sources: BTreeMap<String, SourceKeys>,
+    pub openlineage: Option<OpenLineageKeys>,
     pub retention: Retention,
     pub limits: Limits,
     pub alerting: Alerting,

@@ -1,4 +1,4 @@
-//! The keys under `sources`.
+//! The keys under `sources` and `openlineage`.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,8 @@ use super::values::{Cron, Name, Slots, Span, Whole, Zone};
 #[schemars(rename = "Source")]
 pub struct SourceKeys {
     pub airflow: Option<AirflowKeys>,
-    /// How long it may send no updates before an alert: 5m for Airflow, and otherwise 1h.
+    /// How long it may send no updates before an alert: 5m for Airflow, no limit for
+    /// `openlineage`, and otherwise 1h.
     pub stale_after: Option<Span>,
     /// Its workflows that have an owner or an SLA, or that a task of the project needs.
     pub workflows: BTreeMap<String, ObservedWorkflowKeys>,
@@ -71,4 +72,17 @@ pub struct ObservedTaskKeys {
     pub reads: Vec<String>,
     /// Tables that it writes, besides those that its scheduler reports.
     pub writes: Vec<String>,
+}
+
+/// A server, such as Marquez, that takes OpenLineage events about Landfall's own runs.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "OpenLineage")]
+pub struct OpenLineageKeys {
+    /// Such as `http://marquez:5000`. Without a path, events go to `/api/v1/lineage`.
+    pub url: String,
+    /// Sent as a bearer token.
+    pub api_key: Option<SecretSource>,
+    /// The namespace of the jobs: `landfall` by default.
+    pub namespace: Option<String>,
 }

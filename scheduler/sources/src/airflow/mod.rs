@@ -13,7 +13,7 @@ mod wire;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use landfall_engine::{Engine, EngineEvent, Role};
+use landfall_engine::{Engine, EngineEvent};
 use landfall_project::Airflow;
 use landfall_store::SourceRecord;
 use tokio::sync::broadcast::Receiver;
@@ -21,17 +21,12 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::reader::{PollError, Reader};
+use crate::leading::while_leading;
 
 const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub async fn run(engine: Engine) {
-    let mut health = engine.health_changes();
-    while health.wait_for(|health| health.role == Role::Leader).await.is_ok() {
-        tokio::select! {
-            () = run_pollers(&engine) => {}
-            _ = health.wait_for(|health| health.role != Role::Leader) => {}
-        }
-    }
+    while_leading(&engine, || run_pollers(&engine)).await;
 }
 
 /// Runs one poller for each Airflow in the current release.

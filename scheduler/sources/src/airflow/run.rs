@@ -240,6 +240,8 @@ impl Instance {
             queued_at,
             started_at,
             ended_at,
+            message: None,
+            rows: None,
         })
     }
 
@@ -294,6 +296,8 @@ impl Instance {
             queued_at: Some(latest.queued_when.map_or(started_at, |queued| queued.min(started_at))),
             started_at,
             ended_at: Some(end),
+            message: None,
+            rows: None,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use landfall_engine::observed::openlineage::periodic_crontab;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::calendar::Timetable;
 use serde::Deserialize as _;
@@ -29,7 +30,7 @@ pub fn infer(
     let period = Delta::deserialize(summary).ok().map(Delta::in_seconds);
     if let Some(period) = period.or_else(|| seconds(text?)) {
         let zone = zones.first()?.clone();
-        let crontab = periodic(period, next?, &zone)?;
+        let crontab = periodic_crontab(period, next?, &zone)?;
         return Some(InferredSchedule { crontab, zone, is_exact: false, next });
     }
     // A sixth field is seconds to Airflow, and would be read as Quartz here.
@@ -66,23 +67,6 @@ fn seconds(text: &str) -> Option<i64> {
     let [Ok(hours), Ok(minutes), Ok(seconds)] = clock.collect::<Vec<_>>()[..] else { return None };
     let seconds = i64::from(hours) * 3600 + i64::from(minutes) * 60 + i64::from(seconds);
     Some(Delta { days: days.parse().ok()?, seconds }.in_seconds())
-}
-
-fn periodic(seconds: i64, next: Timestamp, zone: &TimeZone) -> Option<String> {
-    let local = zone.to_datetime(next);
-    let (hour, minute) = (i64::from(local.hour()), i64::from(local.minute()));
-    let (hours, minutes) = (seconds / 3600, seconds / 60);
-    Some(match minutes {
-        _ if seconds <= 0 || seconds % 60 != 0 => return None,
-        10_080 => format!("{minute} {hour} * * {}", local.weekday().to_sunday_zero_offset()),
-        1440 => format!("{minute} {hour} * * *"),
-        60 => format!("{minute} * * * *"),
-        _ if 60 % minutes == 0 => format!("{}-59/{minutes} * * * *", minute % minutes),
-        _ if minutes % 60 == 0 && 24 % hours == 0 => {
-            format!("{minute} {}-23/{hours} * * *", hour % hours)
-        }
-        _ => return None,
-    })
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use landfall_app::use_cases::status::{self, Status};
 use landfall_app::use_cases::workers::{self, Worker};
 use landfall_app::{AppError, Call, Page, Paging, Result};
 
-use crate::incoming::Incoming;
+use crate::incoming::{Incoming, MAX_EVENT_BYTES};
 use crate::metrics::{Metrics, gather};
 use crate::openapi::Document;
 use crate::route::routes;
@@ -64,6 +64,14 @@ routes! {
         /// A push is atomic and idempotent. An empty push serves as a heartbeat.
         post "/api/v1/sources/{name}/push" => sources::push_to_source, path("name" = String),
             body(Push), limit(MAX_PUSH_BYTES) -> OK "What it changed": Pushed;
+
+        /// Take one OpenLineage event
+        ///
+        /// Run events may repeat, and come in any order. Job and dataset events change nothing. The
+        /// body may be compressed with gzip.
+        post "/api/v1/lineage" => sources::record_lineage_event, read(lineage_event),
+            raw_body(content = Object, description = "An event, as OpenLineage specifies it"),
+            limit(MAX_EVENT_BYTES) -> OK "What it changed": Pushed;
     }
 }
 

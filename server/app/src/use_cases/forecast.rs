@@ -71,6 +71,9 @@ pub struct ForecastRow {
     pub on_time_probability: Option<f64>,
     /// Higher goes first under `prioritize: forecast`.
     pub priority: Option<u32>,
+    /// Whether the times are guesses, because this task or one that it waits for has never succeeded.
+    #[serde(default)]
+    pub guess: bool,
     pub owner: Option<String>,
     /// The tables that the task writes.
     #[serde(default)]
@@ -292,6 +295,7 @@ impl ForecastRow {
             deadline: record.deadline,
             on_time_probability: record.on_time_probability,
             priority: record.priority,
+            guess: record.guess,
             owner: row.owner.clone(),
             tables: row.tables.clone(),
             importance: row.importance,

@@ -2,6 +2,8 @@
 
 use landfall_engine::now;
 use landfall_engine::observed::{Push, Pushed};
+use landfall_project::OPENLINEAGE;
+use landfall_sources::openlineage::read_event;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -13,7 +15,7 @@ use crate::{AppError, Call, Context, Page, Paging, Result};
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Source {
     pub name: String,
-    /// `airflow` or `push`.
+    /// `airflow`, `openlineage` or `push`.
     pub kind: String,
     pub workflows: usize,
     #[schema(format = DateTime)]
@@ -31,8 +33,13 @@ impl Source {
         let (statuses, view) = (call.engine().source_statuses().await?, call.view());
         let sources = statuses.into_iter().map(|status| Self {
             stale: status.is_stale(now()),
+            kind: match &*status.name {
+                _ if status.is_airflow => "airflow",
+                OPENLINEAGE => OPENLINEAGE,
+                _ => "push",
+            }
+            .to_owned(),
             name: status.name,
-            kind: if status.is_airflow { "airflow" } else { "push" }.to_owned(),
             workflows: status.workflows,
             heard_at: status.heard_at.map(|at| view.time(at)),
             problem: status.problem.map(|problem| view.text(&problem)),
@@ -62,4 +69,17 @@ pub async fn push_to_source(
     let Pushed { workflows, runs, attempts, .. } = pushed;
     call.audit_detail(format!("workflows: {workflows}, runs: {runs}, attempts: {attempts}"));
     Ok(pushed)
+}
+
+pub async fn record_lineage_event(
+    call: &Call<Operator, WritesPrivately>,
+    event: serde_json::Value,
+) -> Result<Pushed> {
+    call.caller.roles.require(&Role::Operator(None), "sending OpenLineage events")?;
+    let event = read_event(&event).map_err(|cause| format!("the event is not valid: {cause}"));
+    let Some(mut event) = event.map_err(AppError::invalid)? else { return Ok(Pushed::default()) };
+    let view = call.view();
+    event.facets.error = event.facets.error.map(|message| view.text(&message));
+    call.audit_detail(view.text(&format!("job `{}`, run {}", event.job.name, event.id)));
+    Ok(call.engine().observe_job(call.caller.operator(), event).await?)
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use landfall_model::state::{AttemptStatus, InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
+use landfall_project::OPENLINEAGE;
 use landfall_scheduler::workflow::{Task, parse_mapped_name};
 use landfall_store::{
     Attempt, Change, Instance, InstanceProgress, ObservedRun, Origin, Run, RunKey,
 };
 
-use super::PushSummary;
 use super::start_delay::{StartContext, adjust_times, max_latency, retry_due_at};
+use super::{PushSummary, Report};
 use crate::error::Result;
 use crate::leader::{SchedulerState, Staleness, fresh_instances};
 use crate::observed::{PushedAttempt, PushedInstance, PushedRun, PushedWorkflow, base_name};
@@ -19,6 +20,7 @@ use crate::{AttemptEvent, EngineEvent, SkipEvent};
 
 /// An attempt that ended longer ago is history: it raises no event, and the models are refitted.
 const MAX_EVENT_AGE: Millis = Millis::minutes(2);
+const MAX_MESSAGE_BYTES: usize = 2000;
 
 /// A run's state after the push is merged.
 struct RunMerge {
@@ -38,6 +40,7 @@ impl SchedulerState {
         &mut self,
         key: RunKey,
         pushed: &PushedRun,
+        report: Report,
         contended_pools: &HashSet<String>,
         summary: &mut PushSummary,
         now: Moment,
@@ -48,8 +51,8 @@ impl SchedulerState {
             loaded.observed_sources.workflow(before.source.as_ref()?, &before.workflow)
         });
         let Some(structure) = structure else { return Ok(()) };
-        let Some(source) = self.observed_definition(&before, names(structure, &earlier, pushed))
-        else {
+        let kept = if report == Report::Whole { &[][..] } else { &earlier };
+        let Some(source) = self.observed_definition(&before, names(structure, kept, pushed)) else {
             return Ok(());
         };
         let (tasks, run) = (
@@ -64,13 +67,24 @@ impl SchedulerState {
         let (touched, default_end) = (Vec::new(), end.unwrap_or(now));
         let mut merge = RunMerge { run, instances, attempts, touched, default_end, now };
         // A tick that was cancelled as skipped, but is now reported, starts afresh.
-        for old in earlier.iter().filter(|_| before.external_id.is_some()) {
+        for old in kept.iter().filter(|_| before.external_id.is_some()) {
             if let Some(own) = positions.get(&*old.task).map(|&at| &mut merge.instances[at]) {
                 *own = Instance { attempts: old.attempts, ..own.clone().with(old.progress()) };
             }
         }
-        for attempt in self.store().attempts(key, None, None, u32::MAX).await? {
-            if let Some(&position) = positions.get(&*attempt.task) {
+        let stored = match before.external_id {
+            Some(_) => self.store().attempts(key, None, None, u32::MAX).await?,
+            None => Vec::new(),
+        };
+        let reports: HashMap<_, _> =
+            pushed.instances.iter().map(|instance| (&instance.task, &instance.attempts)).collect();
+        for attempt in stored {
+            let mut reports = reports.get(&attempt.task).into_iter().copied().flatten();
+            if report == Report::Whole && !reports.any(|pushed| agrees(&attempt, pushed)) {
+                self.batch.changes.push(Change::DeleteAttempt(attempt.id));
+                summary.is_backdated |=
+                    matches!(attempt.status, AttemptStatus::Success | AttemptStatus::Failed);
+            } else if let Some(&position) = positions.get(&*attempt.task) {
                 merge.attempts[position].insert(attempt.number, attempt);
             }
         }
@@ -320,6 +334,13 @@ impl RunMerge {
     }
 }
 
+/// Returns whether a report repeats a stored attempt, or ends it.
+fn agrees(stored: &Attempt, pushed: &PushedAttempt) -> bool {
+    let end = (pushed.status, pushed.ended_at.map(Moment::from));
+    (stored.number, stored.started_at) == (pushed.number, pushed.started_at.into())
+        && (stored.ended_at.is_none() || (stored.status, stored.ended_at) == end)
+}
+
 /// Returns the tasks that the scheduler has skipped since `earlier`, each with the time.
 fn new_skips(changed: &[Instance], earlier: &[Instance]) -> impl Iterator<Item = (String, Moment)> {
     let is_skip = |instance: &&Instance| {
@@ -381,11 +402,14 @@ fn record(run: &Run, task: &str, pushed: &PushedAttempt) -> Attempt {
         started_at: pushed.started_at.into(),
         ended_at: pushed.ended_at.map(Moment::from),
         exit_code: None,
-        message: (pushed.status == AttemptStatus::Failed)
-            .then(|| format!("see its log in {source}")),
+        message: (pushed.status == AttemptStatus::Failed).then(|| match &pushed.message {
+            Some(message) => message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned(),
+            None if source == OPENLINEAGE => "its event gave no message".to_owned(),
+            None => format!("see its log in {source}"),
+        }),
         peak_memory: None,
         cpu_time: None,
-        row_count: None,
+        row_count: pushed.rows,
         outputs: BTreeMap::new(),
         features: BTreeMap::new(),
         worker: source,

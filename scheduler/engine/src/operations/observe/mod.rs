@@ -1,5 +1,7 @@
 //! Applies a push: first the structure, then each run, oldest first.
 
+mod job_events;
+mod job_expiry;
 mod merge;
 mod start_delay;
 
@@ -28,6 +30,15 @@ struct PushSummary {
     recovered: Vec<(RunKey, String)>,
     /// Whether any added attempt or skip ended too long ago to raise an event.
     is_backdated: bool,
+}
+
+/// How a reported run relates to its record.
+#[derive(Clone, Copy, PartialEq)]
+enum Report {
+    /// It adds to the record, and cannot change what has ended.
+    Update,
+    /// It is all that is known, and replaces whatever contradicts it.
+    Whole,
 }
 
 impl SchedulerState {
@@ -87,17 +98,30 @@ impl SchedulerState {
         let contended_pools = self.contended_pools(source);
         for run in runs {
             match self.find_or_create_run(source, &run, now).await? {
-                Some(key) => self.merge_run(key, &run, &contended_pools, &mut summary, now).await?,
+                Some(key) => {
+                    self.merge_run(key, &run, Report::Update, &contended_pools, &mut summary, now)
+                        .await?
+                }
                 None => drop(ignored.insert(run.workflow)),
             }
         }
+        summary.pushed.ignored = ignored.into_iter().collect();
+        self.finish_push(source, summary, now).await.map(Reply::Pushed)
+    }
+
+    async fn finish_push(
+        &mut self,
+        source: &str,
+        summary: PushSummary,
+        now: Moment,
+    ) -> Result<Pushed> {
         self.cancel_abandoned_runs(source, now);
         if !summary.recovered.is_empty() {
             self.unblock_downstream(summary.recovered, now).await?;
         }
         let backdating = Change::Backdate { source: source.to_owned(), at: now };
         self.batch.changes.extend(summary.is_backdated.then_some(backdating));
-        Ok(Reply::Pushed(Pushed { ignored: ignored.into_iter().collect(), ..summary.pushed }))
+        Ok(summary.pushed)
     }
 
     fn update_structure(&mut self, source: &str, structure: Structure, now: Moment) {
@@ -146,10 +170,21 @@ impl SchedulerState {
         pushed: &PushedRun,
         now: Moment,
     ) -> Result<Option<RunKey>> {
-        let (name, at) = (&pushed.workflow, Moment::from(pushed.scheduled_at));
-        if let Some(run) = self.store().observed_run(source, name, &pushed.id).await? {
-            return Ok(Some(self.load_run(run, false).await?.run.id));
+        match self.store().observed_run(source, &pushed.workflow, &pushed.id).await? {
+            Some(run) => Ok(Some(self.load_run(run, false).await?.run.id)),
+            None => self.create_run(source, pushed, None, now).await,
         }
+    }
+
+    /// `replaced` is the run's earlier record, which has just been removed. A new one keeps its id.
+    async fn create_run(
+        &mut self,
+        source: &str,
+        pushed: &PushedRun,
+        replaced: Option<RunKey>,
+        now: Moment,
+    ) -> Result<Option<RunKey>> {
+        let (name, at) = (&pushed.workflow, Moment::from(pushed.scheduled_at));
         if self.source_of(name) != Some(source) {
             return Ok(None);
         }
@@ -176,7 +211,7 @@ impl SchedulerState {
                 None => self.store().run_of_tick(name, tick.at).await?,
                 held => held,
             };
-            match existing {
+            match existing.filter(|run| Some(run.id) != replaced) {
                 Some(run) if is_unreported(&run, source) => {
                     return Ok(Some(self.load_run(run, false).await?.run.id));
                 }
@@ -187,7 +222,8 @@ impl SchedulerState {
                 None => self.consume_tick(name, tick, timetable.at_most_daily(), now),
             }
         }
-        let run = Run { release: latest.release, ..self.new_run(name, tick, origin, now) };
+        let run = self.new_run(name, tick, origin, now);
+        let run = Run { id: replaced.unwrap_or(run.id), release: latest.release, ..run };
         let (instances, outputs, running, observed_starts) = Default::default();
         let key = run.id;
         let live = LiveRun {
