@@ -1,6 +1,6 @@
 //! Reads a folder of dbt's artifacts as a history.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 
 use jiff::tz::TimeZone;
@@ -11,6 +11,8 @@ use landfall_predictor::history::{
 use landfall_project::Project;
 use landfall_scheduler::calendar::{Timetable, deadline};
 use landfall_sources::dbt::{Artifacts, Run};
+use landfall_spec::Action;
+use landfall_spec::tasks::dbt::DbtStep;
 
 use crate::failure::{BadInput, Failure};
 use crate::prediction_text::printable;
@@ -18,7 +20,7 @@ use crate::prediction_text::printable;
 const MAX_NOTES: usize = 10;
 
 /// By `unique_id`: the workflow and the task that build a node.
-type NativeTasks<'a> = HashMap<String, (&'a str, &'a str)>;
+type NativeTasks<'a> = HashMap<&'a str, (&'a str, &'a str)>;
 
 /// Returns the history, and whether `project` runs the nodes. If it does, they have its tasks'
 /// names. If not, the history also has a run of each dbt project that starts at `next_run_at`.
@@ -34,7 +36,13 @@ pub fn read(
     if artifacts.notes.len() > MAX_NOTES {
         eprintln!("note: {}: and {} more", folder.display(), artifacts.notes.len() - MAX_NOTES);
     }
-    let native = project.map(|project| native_tasks(project, &artifacts)).unwrap_or_default();
+    let mut native = project.map(native_tasks).unwrap_or_default();
+    let mut all =
+        artifacts.runs().chain(next_run_at.into_iter().flat_map(|at| artifacts.next_runs(at)));
+    if !native.is_empty() && !all.any(|run| run.instances.keys().any(|id| native.contains_key(id)))
+    {
+        native.clear();
+    }
     let zone = project.map_or(TimeZone::UTC, |project| project.definitions.timezone.clone());
     let next_runs = next_run_at.filter(|_| native.is_empty()).map(|at| artifacts.next_runs(at));
     let (mut builder, mut declared) = (HistoryBuilder::new(), Declared::default());
@@ -87,22 +95,16 @@ fn add_run(
     }
 }
 
-/// Finds the workflow whose tasks are named after the nodes: at least half of the nodes, or else of
-/// its own tasks, must match.
-fn native_tasks<'a>(project: &'a Project, artifacts: &Artifacts) -> NativeTasks<'a> {
-    let mut ids = BTreeMap::<&str, BTreeSet<&str>>::new();
-    for run in artifacts.runs().chain(artifacts.next_runs(Moment(i64::MAX))) {
-        for (&id, instance) in &run.instances {
-            ids.entry(instance.name.unwrap_or(id)).or_default().insert(id);
+fn native_tasks(project: &Project) -> NativeTasks<'_> {
+    let mut native = NativeTasks::new();
+    for (workflow, details) in &project.details {
+        for (task, details) in &details.tasks {
+            if let Action::Dbt(dbt) = &details.action
+                && let DbtStep::Node { id, .. } = &dbt.part.step
+            {
+                native.entry(id).or_insert((workflow, task));
+            }
         }
     }
-    let matches = project.definitions.workflows.values().map(|workflow| {
-        let tasks = workflow.tasks.iter().filter_map(|task| {
-            let id = ids.get(&*task.name).filter(|ids| ids.len() == 1)?.first()?;
-            Some(((*id).to_owned(), (workflow.name.as_str(), task.name.as_str())))
-        });
-        (tasks.collect::<NativeTasks>(), workflow.tasks.len().min(ids.len()))
-    });
-    let matches = matches.filter(|(tasks, most)| tasks.len() * 2 >= *most);
-    matches.map(|(tasks, _)| tasks).max_by_key(HashMap::len).unwrap_or_default()
+    native
 }

@@ -4,6 +4,7 @@ mod api;
 mod browser;
 mod contention;
 mod dashboards;
+mod dbt_artifacts;
 mod definitions;
 mod demo;
 mod forecasting;

@@ -28,6 +28,7 @@ mod commands;
 mod crashes;
 pub mod fixture;
 mod inbox;
+mod job_events;
 mod marks;
 mod operations;
 pub mod process;

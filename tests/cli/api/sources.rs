@@ -3,6 +3,8 @@
 mod airflow;
 mod exports;
 mod mock_airflow;
+mod openlineage;
+mod openlineage_client;
 mod polling;
 mod pushing;
 mod semantics;

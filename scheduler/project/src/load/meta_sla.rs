@@ -14,7 +14,9 @@ pub fn parse_sla(written: &Value) -> Result<Sla, String> {
     let tree = parse(keys.to_string().as_bytes(), FileId::SETTINGS, &report);
     let sla = tree.and_then(|tree| read_sla(decode(&tree, "sla", &report)?, &tree, &report));
     match report.errors_of(FileId::SETTINGS).0.into_iter().next() {
-        Some(problem) => Err(problem.message),
+        Some(problem) => {
+            Err(problem.message + &problem.hint.map(|hint| format!("; {hint}")).unwrap_or_default())
+        }
         None => sla.ok_or_else(|| "an SLA has either `by` or `within`".to_owned()),
     }
 }

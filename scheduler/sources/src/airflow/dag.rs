@@ -165,6 +165,7 @@ impl Dag {
                     Value::Bool(true) => Some(2.0),
                     factor => factor.as_f64().filter(|&factor| factor > 1.0),
                 },
+                ..PushedTask::default()
             }
         });
         tasks.collect()

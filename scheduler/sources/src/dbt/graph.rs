@@ -20,7 +20,6 @@ pub(super) struct Graph {
 pub(super) struct Node {
     /// `None` for what dbt never runs, such as a source, or an ephemeral or disabled model.
     pub kind: Option<Kind>,
-    pub name: String,
     pub sla: Option<Sla>,
     pub owner: Option<String>,
     pub parents: Vec<usize>,

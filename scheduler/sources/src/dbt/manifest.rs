@@ -36,7 +36,6 @@ struct ManifestFile {
 #[serde(expecting = "an object")]
 struct NodeKeys {
     resource_type: String,
-    name: String,
     depends_on: Option<DependsOn>,
     config: Option<Config>,
     meta: Option<Meta>,
@@ -105,11 +104,8 @@ impl NodeKeys {
         let config = self.config.unwrap_or_default();
         let is_built =
             config.enabled != Some(false) && config.materialized.as_deref() != Some("ephemeral");
-        let mut node = Node {
-            kind: Kind::named(&self.resource_type).filter(|_| is_built),
-            name: self.name,
-            ..Node::default()
-        };
+        let mut node =
+            Node { kind: Kind::named(&self.resource_type).filter(|_| is_built), ..Node::default() };
         let metas = [("config.meta", &config.meta), ("meta", &self.meta)];
         let metas = metas.into_iter().filter_map(|(key, meta)| Some((key, meta.as_ref()?)));
         for (key, meta) in metas.clone() {

@@ -32,8 +32,6 @@ pub struct Run<'a> {
 
 #[derive(Default)]
 pub struct Instance<'a> {
-    /// The node's bare name, if it is in a manifest.
-    pub name: Option<&'a str>,
     pub owner: Option<&'a str>,
     pub sla: Option<Sla>,
     pub upstream: Vec<&'a str>,
@@ -194,7 +192,6 @@ fn instances<'a>(steps: impl Iterator<Item = Step<'a>>) -> BTreeMap<&'a str, Ins
         for &id in &ids {
             let node: Option<&Node> = graph.node(id);
             let instance = Instance {
-                name: node.map(|node| node.name.as_str()),
                 owner: node.and_then(|node| node.owner.as_deref()),
                 sla: node.and_then(|node| node.sla),
                 upstream: edges.remove(id).unwrap_or_default(),

@@ -41,7 +41,7 @@ pub(super) fn event(queued: &QueuedEvent, run: &Run, project: &Project, namespac
         }
     };
     let kind = json!({"processingType": "BATCH", "integration": "LANDFALL", "jobType": kind});
-    let mut job_facets = json!({"jobType": facet("2-0-3", "JobTypeJobFacet", kind)});
+    let mut job_facets = json!({"jobType": facet("2-0-4", "JobTypeJobFacet", kind)});
     if let Some(owner) = owner {
         let owners = json!({"owners": [{"name": owner}]});
         job_facets["ownership"] = facet("1-0-1", "OwnershipJobFacet", owners);

@@ -1,13 +1,12 @@
 //! Reads the owner and the SLA in a dbt node's `meta`.
 
 use landfall_scheduler::workflow::Sla;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::graph::GraphNode;
-use crate::load::task::read_sla;
-use crate::report::{FileId, Location, Reporter};
+use crate::load::meta_sla::parse_sla;
+use crate::report::{Location, Reporter};
 use crate::spec::values::parse_name;
-use crate::yaml::{decode, parse};
 
 /// Other tools use the same key in other forms, so one that is not a name is only a warning.
 pub(super) fn owner(node: &GraphNode, location: Location, report: &Reporter) -> Option<String> {
@@ -24,17 +23,16 @@ pub(super) fn owner(node: &GraphNode, location: Location, report: &Reporter) -> 
 /// Text that is no time of day may be meant for another tool, and is only a warning.
 pub(super) fn sla(node: &GraphNode, location: Location, report: &Reporter) -> Option<Sla> {
     let written = node.sla.as_ref()?;
-    let keys = if written.is_object() { written.clone() } else { json!({"by": written}) };
-    let own = Reporter::new(vec![String::new()]);
-    let tree = parse(keys.to_string().as_bytes(), FileId::SETTINGS, &own);
-    let sla = tree.and_then(|tree| read_sla(decode(&tree, "sla", &own)?, &tree, &own));
-    let Some(problem) = own.errors_of(FileId::SETTINGS).0.into_iter().next() else { return sla };
+    let problem = match parse_sla(written) {
+        Ok(sla) => return Some(sla),
+        Err(problem) => problem,
+    };
     let hint =
         "write `sla: {by: \"07:00\"}` or `sla: {within: 90m}`, under `meta` or `meta.landfall`";
     match written {
         Value::Object(_) => {
-            let message = format!("in the `meta.sla` of `{}`: {}", node.name, problem.message);
-            report.error(location, message, problem.hint.as_deref().unwrap_or(hint));
+            let message = format!("in the `meta.sla` of `{}`: {problem}", node.name);
+            report.error(location, message, hint);
         }
         _ => report.warn(
             location,
