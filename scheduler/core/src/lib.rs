@@ -8,6 +8,6 @@ pub mod instance_graph;
 pub mod plan;
 pub mod priority;
 mod recurrence;
-pub mod volume;
 pub mod table_graph;
+pub mod volume;
 pub mod workflow;

@@ -16,8 +16,8 @@ mod schema;
 mod settings;
 mod sources;
 mod spec;
-mod table_writers;
 mod table_slas;
+mod table_writers;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};

@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use landfall_connections::{Connection, Masker, SecretSource};
 use landfall_model::time::Moment;
+use landfall_scheduler::table_graph::TableGraph;
 use landfall_scheduler::volume::OnVolumeAnomaly;
 use landfall_scheduler::workflow::{Definitions, Need};
-use landfall_scheduler::table_graph::TableGraph;
 use landfall_spec::{Action, Env, EnvValue, Params, Probes, TaskResources};
 
 use crate::table_writers::{NeededTable, TableWriters};

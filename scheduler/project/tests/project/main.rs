@@ -12,8 +12,8 @@ mod limits;
 mod monitoring;
 mod schedules;
 mod schema;
-mod tables;
 mod table_slas;
+mod tables;
 mod task_types;
 mod templating;
 
