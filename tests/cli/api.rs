@@ -3,6 +3,7 @@
 mod access;
 mod alerting;
 mod all_routes;
+mod branches;
 mod dbt;
 mod drafts;
 mod features;

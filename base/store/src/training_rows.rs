@@ -1,4 +1,4 @@
-//! Recently ended attempts, and the skips of other schedulers, in the order in which the predictor
+//! Recently ended attempts, and skips, in the order in which the predictor
 //! trains on them.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -53,10 +53,8 @@ const STATUS: &str = "CASE a.status WHEN 'timed_out' THEN 'failed' WHEN 'lost' T
 /// SQL for whether attempt `a` is learned. Only a sensor's last poll shows how long it waited.
 const IS_OVER: &str = "a.status <> 'deferred'";
 
-/// SQL for whether another scheduler chose to skip instance `i` of run `r`. Landfall's own skips
-/// follow from rules that the simulation applies, or from a user's mark.
-const IS_OBSERVED_SKIP: &str =
-    "r.source IS NOT NULL AND i.state = 'skipped' AND i.not_before IS NULL";
+/// SQL for whether instance `i` was skipped. One that an observed run left out has a `not_before`.
+const IS_SKIP: &str = "i.state = 'skipped' AND i.not_before IS NULL";
 
 const LATEST_RUNS: &str = "
     FROM (SELECT id, workflow, tick, coalesce(started_at, created_at) AS since,
@@ -134,7 +132,7 @@ impl Store {
                                            NULL, NULL))
                        FROM runs r CROSS JOIN instances i
                        WHERE r.id = CAST(column2 AS BIGINT) AND i.run = r.id AND i.ended_at <= $1
-                         AND {IS_OBSERVED_SKIP}) AS TEXT)
+                         AND {IS_SKIP}) AS TEXT)
              FROM (VALUES"
         );
         let query = runs.iter().zip(0_u32..).fold(sql!(text, until), |query, (run, index)| {
@@ -186,7 +184,7 @@ impl Store {
              FROM runs r CROSS JOIN instances i
              WHERE r.id IN (SELECT id FROM runs WHERE ended_at IS NULL
                             UNION SELECT id FROM runs WHERE ended_at > $1)
-               AND i.run = r.id AND i.ended_at > $1 AND i.ended_at <= $2 AND {IS_OBSERVED_SKIP}
+               AND i.run = r.id AND i.ended_at > $1 AND i.ended_at <= $2 AND {IS_SKIP}
              ORDER BY 7, 1, 2"
         );
         sql!(text, since, until).all(&self.reader).await

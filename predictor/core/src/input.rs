@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::cause::Cause;
+use crate::known_branches::known_skips;
 use crate::model::{Features, Models, ProgressReport, Subject, TaskKey};
 
 #[derive(Clone, Debug)]
@@ -96,6 +97,8 @@ pub struct InputInstance<'a> {
     pub memory_limit: Option<u64>,
     /// The latest report of its running attempt.
     pub progress: Option<ProgressReport>,
+    /// Whether a condition skips it, if that is certain.
+    pub(crate) is_skipped: Option<bool>,
     pub(crate) overrides: WhatIfOverrides,
 }
 
@@ -120,6 +123,7 @@ impl InputInstance<'_> {
             release: None,
             memory_limit: None,
             progress: None,
+            is_skipped: None,
             overrides: WhatIfOverrides {
                 duration_factor: 1.0,
                 fixed: false,
@@ -160,11 +164,12 @@ impl<'a> SimulationInput<'a> {
             key: graph.run(run).key,
             reported: true,
         });
-        let instances = graph.plan().instances().map(|instance| {
+        let skips = known_skips(graph, &dispatcher);
+        let instances = graph.plan().instances().zip(skips).map(|(instance, is_skipped)| {
             let (workflow, task) = (&graph.run_of(instance).workflow, graph.task(instance));
             let key = models.task(&workflow.name, &task.name);
             let (owner, writes) = (task.owner.clone(), task.lineage.writes.clone());
-            InputInstance { owner, writes, ..InputInstance::new(&task.name, key) }
+            InputInstance { owner, writes, is_skipped, ..InputInstance::new(&task.name, key) }
         });
         Self::new(as_of, dispatcher, runs.collect(), instances.collect())
     }

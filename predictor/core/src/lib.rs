@@ -9,6 +9,7 @@ pub mod forecast;
 pub mod former_names;
 pub mod history;
 pub mod input;
+mod known_branches;
 pub mod landings;
 mod latest_start;
 mod limit;

@@ -8,8 +8,8 @@ use landfall_model::time::{Moment, Tick};
 
 use crate::calendar::{Binding, deadline, upstream_ticks};
 use crate::plan::{
-    InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, QueueId, RunId, RunSettings,
-    SlaDeadline, Tolerance, TooManyInstances,
+    BranchRole, InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, QueueId, RunId,
+    RunSettings, SlaDeadline, Tolerance, TooManyInstances,
 };
 use crate::recurrence::{Recurrences, TaskName};
 use crate::workflow::{Definitions, Need, Task, Window, Workflow, parse_mapped_name};
@@ -188,6 +188,10 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
             pools: pools.collect(),
             queue: self.queue(&task.queue).filter(|_| !run.settings.observed),
             when: task.when,
+            branch: BranchRole {
+                has_condition: task.condition().is_some(),
+                follows_branch: task.follows_branch(),
+            },
             retry: task.retry,
             timeout: task.timeout,
             priority: task.priority,
@@ -222,10 +226,20 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
         for (position, dependent) in run.workflow.tasks.iter().enumerate() {
             let instance = self.builder.instance_at(id, position);
             for need in &dependent.needs {
+                let is_optional = dependent
+                    .branching
+                    .as_ref()
+                    .is_some_and(|own| own.optional_needs.contains(need));
+                let tolerance = is_optional
+                    .then(|| if need.is_on_past() { Tolerance::Skip } else { Tolerance::Branch });
                 let (workflow, task, window) = match need {
                     Need::OtherRuns { workflow, task, window } => (workflow, task, *window),
                     Need::SameRun { task } => {
-                        self.builder.edge(self.builder.instance_at(id, *task), instance);
+                        self.builder.tolerant_edge(
+                            self.builder.instance_at(id, *task),
+                            instance,
+                            tolerance,
+                        );
                         continue;
                     }
                 };
@@ -243,10 +257,11 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
                     let definition = &self.runs[upstream.index()].workflow;
                     for &position in find_task(&mut self.positions, definition, task) {
                         let upstream = self.builder.instance_at(upstream, position);
-                        match depends_on_past {
-                            true => self.builder.tolerant_edge(upstream, instance, Tolerance::Skip),
-                            false => self.builder.edge(upstream, instance),
-                        }
+                        self.builder.tolerant_edge(
+                            upstream,
+                            instance,
+                            depends_on_past.then_some(Tolerance::Skip).or(tolerance),
+                        );
                         is_bound = true;
                     }
                 }

@@ -1,6 +1,7 @@
 //! The scheduling properties of workflows and tasks. Task actions are defined elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
 use jiff::civil::Time;
@@ -68,6 +69,7 @@ pub struct Task {
     pub owner: Option<String>,
     pub needs: Vec<Need>,
     pub when: When,
+    pub branching: Option<Box<Branching>>,
     /// Pool names and the slots needed in each, sorted by name.
     pub pools: Vec<(String, u32)>,
     pub queue: String,
@@ -92,6 +94,28 @@ pub enum Need {
     /// A task of other runs, which the calendar picks. `workflow` may be the task's own.
     OtherRuns { workflow: String, task: String, window: Window },
 }
+
+/// How a task takes part in a branch.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Branching {
+    pub condition: Option<Condition>,
+    /// The needs whose tasks are on a branch. A skip of one of them does not skip this task.
+    pub optional_needs: HashSet<Need>,
+    /// Whether all of its needs, except on earlier periods, are optional. It is then skipped if
+    /// all of those are.
+    pub follows_branch: bool,
+}
+
+/// A task's `if`. Whoever drives the dispatcher evaluates it.
+#[derive(Clone)]
+pub struct Condition {
+    pub text: String,
+    /// Set if only the run's dates decide it.
+    pub by_date: Option<DateRule>,
+}
+
+/// Returns `None` if the condition cannot be evaluated for a tick.
+pub type DateRule = Arc<dyn Fn(&Tick) -> Option<bool> + Send + Sync>;
 
 /// Selects which upstream runs a dependency refers to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -199,9 +223,28 @@ impl Workflow {
     }
 }
 
+impl Need {
+    pub fn is_on_past(&self) -> bool {
+        matches!(self, Self::OtherRuns { window, .. } if window.offset < 0)
+    }
+}
+
 impl Task {
     pub fn pool_names(&self) -> impl Iterator<Item = &str> {
         self.pools.iter().map(|(name, _)| name.as_str())
+    }
+
+    pub fn condition(&self) -> Option<&Condition> {
+        self.branching.as_ref()?.condition.as_ref()
+    }
+
+    /// Whether a condition may skip the task: its own, or those before it.
+    pub fn is_on_branch(&self) -> bool {
+        self.condition().is_some() || self.follows_branch()
+    }
+
+    pub fn follows_branch(&self) -> bool {
+        self.branching.as_ref().is_some_and(|branching| branching.follows_branch)
     }
 
     /// A task with every setting at its default.
@@ -211,6 +254,7 @@ impl Task {
             owner: None,
             needs: Vec::new(),
             when: When::default(),
+            branching: None,
             pools: Vec::new(),
             queue: DEFAULT_QUEUE.to_owned(),
             priority: 0,
@@ -222,6 +266,18 @@ impl Task {
             renamed_from: Vec::new(),
             lineage: Lineage::default(),
         }
+    }
+}
+
+impl PartialEq for Condition {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl fmt::Debug for Condition {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(out)
     }
 }
 

@@ -20,6 +20,7 @@ mod releases;
 mod reply;
 mod service;
 mod settings;
+mod skip_reasons;
 mod snapshot;
 mod suggested_commands;
 mod supervisor;

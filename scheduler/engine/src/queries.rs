@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::engine::POLL_INTERVAL;
 use crate::error::Result;
+use crate::skip_reasons::skip_reasons;
 use crate::{Engine, EngineError, Health, InstanceName, LoadedRelease, Refusal, Why, now};
 
 #[derive(Clone, Debug, Serialize)]
@@ -161,6 +162,14 @@ impl Engine {
         let instances = self.store().instances_of(run).await?;
         let states: HashMap<&str, _> =
             instances.iter().map(|instance| (&*instance.task, instance.state)).collect();
+        let has_skips = record.source.is_none()
+            && states.values().any(|&state| state == InstanceState::Skipped);
+        let release = if has_skips { self.release(record.release).await.ok() } else { None };
+        let skips =
+            match release.as_ref().and_then(|release| release.versions.get(&record.workflow)) {
+                Some(version) => skip_reasons(self.store(), &record, version, &instances).await?,
+                None => HashMap::new(),
+            };
         let explain = |instance: &Instance| {
             let live = planned.and_then(|(snapshot, id)| {
                 snapshot.why(snapshot.graph.plan().instances_of(id).nth(instance.position as _)?)
@@ -173,7 +182,7 @@ impl Engine {
                 }
                 (InstanceState::Blocked, _) => Some(why_blocked(&record, instance, &states)),
                 (InstanceState::Waiting, live) => live.or(Some(Why::Starting)),
-                _ => None,
+                _ => skips.get(&instance.task).cloned(),
             }
         };
         let wanted =

@@ -1,4 +1,4 @@
-//! Why an instance is waiting, using names instead of plan ids.
+//! Why an instance is waiting or was skipped, using names instead of plan ids.
 
 use std::fmt;
 
@@ -37,6 +37,8 @@ pub enum Why {
     NoMemory { bytes: u64 },
     WorkersUnwell { queue: String },
     Starting,
+    ConditionFalse { condition: String },
+    UpstreamSkipped { skipped: Vec<InstanceName> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +127,12 @@ impl Why {
             }
             Self::WorkersUnwell { queue } => {
                 write!(out, "no healthy worker has a free slot for queue `{queue}`")
+            }
+            Self::ConditionFalse { condition } => {
+                write!(out, "its condition `{condition}` was false")
+            }
+            Self::UpstreamSkipped { skipped } => {
+                write!(out, "it was skipped with {}", listed(skipped))
             }
             Self::Starting => out.write_str("it is about to start"),
         }

@@ -129,8 +129,10 @@ impl AttemptSelector {
             (Some(_), _) => {
                 Failure::Input(anyhow!("`{task}` has no attempt {number} in run {run}"))
             }
-            (None, Some(_)) => anyhow!("`{task}` has not started: {}", why(&instance)).into(),
-            (None, None) => anyhow!("`{task}` ended as {} without running", instance.state).into(),
+            (None, Some(_)) if instance.state != "skipped" => {
+                anyhow!("`{task}` has not started: {}", why(&instance)).into()
+            }
+            (None, _) => anyhow!("`{task}` ended as {} without running", instance.state).into(),
         })
     }
 }

@@ -26,11 +26,7 @@ pub(crate) fn validate_check(condition: &str, extra: &[&str], validator: &mut Va
 
 impl Check {
     pub(crate) fn new(condition: &str, values: &Value) -> Self {
-        let values = map_values(values, |name, value| match name.as_str() {
-            Some("params" | "outputs") => with_numbers(&value),
-            _ => value,
-        });
-        Self { condition: condition.trim().to_owned(), values }
+        Self { condition: condition.trim().to_owned(), values: typed_values(condition, values) }
     }
 
     /// Returns a copy with one more variable.
@@ -80,11 +76,33 @@ fn number(text: &str) -> Option<Value> {
     text.parse::<i64>().ok().map(Value::from).or_else(real)
 }
 
-/// Jinja orders all text after all numbers, so `row.errors < params.most` would always hold.
-fn with_numbers(value: &Value) -> Value {
+/// Returns the template values with numbers and flags in place of the text of parameters and
+/// outputs. Jinja orders all text after all numbers, and takes `"false"` as true. A value stays text
+/// if the condition has it in quotes, or if it is the business date.
+pub(crate) fn typed_values(condition: &str, values: &Value) -> Value {
+    let date = values.get_attr("ds_nodash").unwrap_or_default();
+    let is_text = |text: &str| {
+        let is_quoted = |quote| condition.contains(&format!("{quote}{text}{quote}"));
+        is_quoted('"')
+            || is_quoted('\'')
+            || condition.contains("ds_nodash") && date.as_str() == Some(text)
+    };
+    map_values(values, |name, value| match name.as_str() {
+        Some("params" | "outputs") => typed(&value, &is_text),
+        _ => value,
+    })
+}
+
+fn typed(value: &Value, is_text: &dyn Fn(&str) -> bool) -> Value {
+    let flag = |text: &str| text.to_ascii_lowercase().parse::<bool>().ok().map(Value::from);
     match value.as_str() {
-        Some(text) => number(text).unwrap_or_else(|| value.clone()),
-        None if value.kind() == ValueKind::Map => map_values(value, |_, item| with_numbers(&item)),
+        Some(text) => number(text)
+            .or_else(|| flag(text))
+            .filter(|_| !is_text(text))
+            .unwrap_or_else(|| value.clone()),
+        None if value.kind() == ValueKind::Map => {
+            map_values(value, |_, item| typed(&item, is_text))
+        }
         None => value.clone(),
     }
 }

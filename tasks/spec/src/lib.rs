@@ -7,6 +7,7 @@
 mod attempt;
 mod check;
 mod checkpoints;
+mod condition;
 mod env;
 mod keys;
 mod names;
@@ -27,6 +28,7 @@ mod validation;
 pub use attempt::Attempt;
 pub use check::Check;
 pub use checkpoints::{SavedCheckpoints, digest, json};
+pub use condition::{ConditionScope, is_decided_by_date, validate_condition};
 pub use env::{Env, EnvValue, Params};
 pub use landfall_connections::Masker;
 pub use names::{did_you_mean, is_identifier};

@@ -10,7 +10,7 @@ use crate::fixture::{Fixture, attempt, instance, run};
 on_both!(
     training_rows_are_each_workflows_latest_runs_by_end_time,
     training_rows_of_overlapping_runs_are_complete_and_in_order,
-    only_the_skips_that_another_scheduler_chose_are_training_rows,
+    skips_are_training_rows_but_not_tasks_that_a_run_left_out,
     a_sensor_between_polls_is_running_and_not_learned,
     a_log_is_searched_from_an_offset,
     a_kept_forecast_gets_the_id_that_its_run_was_given,
@@ -117,7 +117,7 @@ async fn training_rows(store: &Store) -> Vec<TrainingRow> {
     rows
 }
 
-async fn only_the_skips_that_another_scheduler_chose_are_training_rows(fixture: Fixture) {
+async fn skips_are_training_rows_but_not_tasks_that_a_run_left_out(fixture: Fixture) {
     let skipped = |run, task, position| {
         let progress = InstanceProgress::ended(InstanceState::Skipped, Moment(50));
         instance(run, task, position).with(progress)
@@ -134,7 +134,7 @@ async fn only_the_skips_that_another_scheduler_chose_are_training_rows(fixture: 
     let rows = Vec::from_iter(
         rows.iter().map(|row| (&*row.task, row.status, row.started_at.0, row.ended_at.0)),
     );
-    assert_eq!(rows, [("slow", AttemptStatus::Skipped, 50, 50)]);
+    assert_eq!(rows, ["own", "slow"].map(|task| (task, AttemptStatus::Skipped, 50, 50)));
 }
 
 async fn a_sensor_between_polls_is_running_and_not_learned(fixture: Fixture) {

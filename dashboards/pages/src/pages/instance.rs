@@ -54,6 +54,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let waits = instance.why.as_ref().map(|wait| {
         let (tone, headline) = match &*instance.state {
             "blocked" => (Tone::Blocked, "It is blocked"),
+            "skipped" => (Tone::Idle, "It was skipped"),
             _ => (Tone::Idle, "Why it waits"),
         };
         Section::new("why", "").with(Block::notice(tone, headline, why(&request, wait)))

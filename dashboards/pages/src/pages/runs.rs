@@ -142,6 +142,7 @@ pub fn why(request: &PageRequest, wait: &Wait) -> Line {
         "upstream_failed" if instances.len() > 0 => {
             spans!["Blocked by ", truncated_list(instances, 5), "."]
         }
+        "upstream_skipped" => spans!["Skipped with ", truncated_list(instances, 5), "."],
         "tick" => spans!["Its tick is at ", request.clock.format_optional(&wait.until), "."],
         "retry_delay" => {
             spans!["It is retried at ", request.clock.format_optional(&wait.until), "."]

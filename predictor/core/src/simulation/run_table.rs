@@ -119,6 +119,13 @@ pub fn branch_tables(
     keys: &[u64],
 ) -> Vec<BranchTable> {
     let (plan, mut by_workflow, mut tables) = (input.plan(), HashMap::new(), Vec::new());
+    let is_certain = |&instance: &InstanceId| {
+        input.instances[instance.index()].is_skipped == Some(true) && input.is_unfinished(instance)
+    };
+    let certain = Vec::from_iter(plan.instances().filter(is_certain));
+    tables.extend(
+        (!certain.is_empty()).then(|| BranchTable { key: 0, outcomes: vec![(1.0, certain)] }),
+    );
     for (run, own) in plan.runs().zip(&input.runs) {
         let Some(first) = plan.instances_of(run).next().map(|first| input.task(first)) else {
             continue;
@@ -155,14 +162,30 @@ fn branch_table(
         }
         _ => Some(false),
     });
+    let certain = |instance: InstanceId| input.instances[instance.index()].is_skipped;
+    let known = known.zip(&instances).map(|(shown, instance)| shown.or(certain((*instance)?)));
     let known: Vec<_> = known.collect();
-    let outcomes = branch.outcomes(models.day(plan.tick(run)), number, &known);
+    let day = models.day(plan.tick(run));
+    let mut outcomes = branch.outcomes(day, number, &known);
+    if outcomes.is_empty() {
+        // No past run had this date's branches, but the others still follow their history.
+        let undecided = known
+            .iter()
+            .zip(&instances)
+            .map(|(known, instance)| known.filter(|_| instance.and_then(certain).is_none()));
+        outcomes = branch.outcomes(day, number, &Vec::from_iter(undecided));
+    }
     let (total, mut sum) = (outcomes.iter().map(|outcome| outcome.1).sum::<f32>(), 0.0);
     let outcomes = outcomes.into_iter().map(|(is_skipped, weight)| {
         sum += weight / total;
         let skipped =
             instances.iter().zip(is_skipped).filter_map(|(instance, &is)| instance.filter(|_| is));
-        (sum, skipped.filter(|&instance| input.is_unfinished(instance)).collect::<Vec<_>>())
+        (
+            sum,
+            skipped
+                .filter(|&instance| input.is_unfinished(instance) && certain(instance).is_none())
+                .collect::<Vec<_>>(),
+        )
     });
     let outcomes: Vec<_> = outcomes.collect();
     outcomes.iter().any(|outcome| !outcome.1.is_empty()).then_some(BranchTable { key, outcomes })

@@ -200,7 +200,10 @@ impl<'a> Sampler<'a> {
             Decision::RunEnded(run, RunState::Success) => {
                 row[2 * self.plan.instance_count() + run.index()] = offset();
             }
-            Decision::Ticked(_) | Decision::Settled(..) | Decision::RunEnded(..) => {}
+            Decision::Ticked(_)
+            | Decision::Evaluate(_)
+            | Decision::Settled(..)
+            | Decision::RunEnded(..) => {}
         }
         false
     }

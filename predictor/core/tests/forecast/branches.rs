@@ -1,7 +1,9 @@
 //! Tasks that some runs skip.
 
+use std::sync::Arc;
+
 use landfall_predictor::forecast::Forecast;
-use landfall_scheduler::workflow::Definitions;
+use landfall_scheduler::workflow::{Branching, Condition, DateRule, Definitions, Need, Task};
 
 use crate::fixture::*;
 
@@ -61,4 +63,35 @@ fn a_skip_tonight_shows_that_the_other_arm_runs() {
     fixture.ran("etl/choose", tick, tick, 1.0);
     fixture.ran("etl/fast", tick, tick + 1.0, 0.0).status = "skipped";
     assert_eq!(on_time(&fixture.forecast(Some(&branching()), tick + 1.0), "etl/join"), 0.0);
+}
+
+#[test]
+fn a_condition_on_the_date_is_known_without_any_history_of_it() {
+    let by_date: DateRule = Arc::new(|tick| Some(tick.ds.day() == 20));
+    let condition = Some(Condition { text: String::new(), by_date: Some(by_date) });
+    let after = |task, follows_branch| {
+        let optional_needs = [Need::SameRun { task }].into();
+        Some(Box::new(Branching { condition: None, optional_needs, follows_branch }))
+    };
+    let tasks = vec![
+        task("load", &[]),
+        Task {
+            branching: Some(Box::new(Branching { condition, ..Branching::default() })),
+            ..task("close", &[0])
+        },
+        Task { branching: after(1, true), ..task("audit", &[1]) },
+        Task { branching: after(2, false), ..task("publish", &[0, 2]) },
+    ];
+    let (project, mut fixture) =
+        (project([workflow("etl", "0 1 * * *", tasks)]), HistoryFixture::default());
+    for tick in (0..19).map(|day| f64::from(day) * DAY + 60.0) {
+        for (task, start) in [("load", 0.0), ("close", 10.0), ("audit", 20.0), ("publish", 30.0)] {
+            fixture.ran(&format!("etl/{task}"), tick, tick + start, 10.0);
+        }
+    }
+    let lands = |day: f64| {
+        end(row(&fixture.forecast(Some(&project), day * DAY), "etl/publish"))[1] - day * DAY - 60.0
+    };
+    assert_near(lands(19.0), 20.0, 1.0);
+    assert_near(lands(20.0), 40.0, 1.0);
 }

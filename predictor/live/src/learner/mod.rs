@@ -46,6 +46,8 @@ pub struct Learner {
     project: Weak<Project>,
     /// The names of observed workflows. `None` if the project has no sources.
     observed: Option<BTreeSet<String>>,
+    /// The hashes of the tasks that a condition may skip.
+    branch_tasks: HashSet<u64>,
     pub fast_successes: Vec<FastSuccess>,
     fitted_at: Moment,
     tasks_after_fit: usize,
@@ -83,6 +85,7 @@ impl Learner {
             has_contention_changed: false,
             project: Weak::new(),
             observed: None,
+            branch_tasks: HashSet::new(),
             fast_successes: Vec::new(),
             fitted_at: until,
             tasks_after_fit: 0,
@@ -153,8 +156,11 @@ impl Learner {
         let has_sources = !project.settings.sources.is_empty();
         self.observed =
             has_sources.then(|| observed.map(|workflow| workflow.name.clone()).collect());
+        self.branch_tasks.clear();
         for workflow in project.definitions.workflows.values() {
             for task in &workflow.tasks {
+                self.branch_tasks
+                    .extend(task.is_on_branch().then(|| hash((&*workflow.name, &*task.name))));
                 let key = self.models.task(&workflow.name, &task.name);
                 self.models.describe(key, task_profile(project, workflow, task));
             }
@@ -242,8 +248,19 @@ impl Learner {
         running.collect()
     }
 
-    /// Returns whether an attempt has ended and has not been learned, and remembers it.
+    /// Whether a skip is a branch that was not taken. Landfall's other skips follow from rules that
+    /// the simulation applies, or from a user's mark.
+    fn is_branch(&self, row: &TrainingRow) -> bool {
+        let is_observed = self.observed.as_ref().is_some_and(|names| names.contains(&row.workflow));
+        let task = || hash(self.refit_key.names.task(&row.workflow, &row.task));
+        row.imported || is_observed || self.branch_tasks.contains(&task())
+    }
+
+    /// Returns whether a row is to be learned and has not been, and remembers it.
     fn is_new(&mut self, row: &TrainingRow) -> bool {
+        if row.status == AttemptStatus::Skipped && !self.is_branch(row) {
+            return false;
+        }
         let may_be_duplicate = !row.imported && row.ended_at >= self.complete_until - OVERLAP;
         let identity = (row.ended_at, hash((&row.run, &row.task, row.started_at)));
         row.status != AttemptStatus::Running && (!may_be_duplicate || self.recent.insert(identity))

@@ -43,7 +43,7 @@ impl State {
         // An instance behind another failure is blocked again.
         for member in reopened {
             if self.runs[plan.run_of(member).index()].ticked {
-                self.evaluate_condition(plan, member, now);
+                self.apply_rules(plan, member, now);
                 self.propagate_settled(plan, now);
             }
         }

@@ -9,11 +9,14 @@ use crate::plan::{InstanceId, RunId};
 pub enum Decision {
     /// A run's scheduled time has been reached.
     Ticked(RunId),
+    /// Evaluate an instance's condition, give the result to [`Dispatcher::answer`], and decide
+    /// again. Nothing starts before that, so that the instance competes for the free slots.
+    Evaluate(InstanceId),
     /// Start an attempt. It holds its slots until [`Dispatcher::ended`] is called.
     Start(InstanceId),
     /// Kill an attempt that is past its timeout, then report it as failed.
     TimedOut(InstanceId),
-    /// An instance will not run: it is skipped or blocked by how its upstream ended, or bypassed.
+    /// An instance will not run: it is skipped or blocked by how its upstream ended, or by a branch.
     Settled(InstanceId, InstanceState),
     /// A run's last instance has ended. The run has succeeded, failed or been cancelled.
     RunEnded(RunId, RunState),

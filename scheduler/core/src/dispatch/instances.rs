@@ -6,9 +6,9 @@ use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::Moment;
 
 use super::slots::Urgency;
-use super::state::{Phase, State};
+use super::state::{ConditionStatus, Phase, State};
 use super::{Decision, NextStep};
-use crate::plan::{InstanceId, Plan, RunId, Tolerance};
+use crate::plan::{BranchRole, InstanceId, Plan, RunId, Tolerance};
 use crate::priority::Ranks;
 use crate::workflow::When;
 
@@ -26,6 +26,9 @@ impl State {
         {
             self.timers.pop();
             self.fire_timer(plan, instance, at);
+        }
+        if self.unanswered > 0 {
+            return;
         }
         if self.admission.has_work() {
             self.admit_runs(plan);
@@ -109,7 +112,7 @@ impl State {
     }
 
     pub fn drive_observed_runs(&mut self, plan: &Plan) {
-        self.drives_observed = true;
+        (self.drives_observed, self.evaluates_conditions) = (true, false);
         let observed = || plan.runs().filter(|run| plan.runs[run.index()].settings.observed);
         if observed().next().is_some() {
             self.reprioritize(plan, self.ranks.clone());
@@ -119,7 +122,7 @@ impl State {
             for instance in plan.instances_of(run) {
                 let since = self.cells[instance.index()].since;
                 if self.runs[run.index()].ticked {
-                    self.evaluate_condition(plan, instance, since);
+                    self.apply_rules(plan, instance, since);
                     self.propagate_settled(plan, since);
                 }
             }
@@ -147,6 +150,8 @@ impl State {
         self.serial.reset_to(&original.serial);
         self.ranks = original.ranks.clone();
         self.drives_observed = original.drives_observed;
+        (self.evaluates_conditions, self.unanswered) =
+            (original.evaluates_conditions, original.unanswered);
         self.decisions.clone_from(&original.decisions);
     }
 
@@ -199,7 +204,7 @@ impl State {
             return self.end_run(plan, run);
         }
         for instance in plan.instances_of(run) {
-            self.evaluate_condition(plan, instance, now);
+            self.apply_rules(plan, instance, now);
         }
         self.propagate_settled(plan, now);
     }
@@ -213,7 +218,7 @@ impl State {
             let run = plan.run_of(instance);
             self.count_idle(run);
             if self.runs[run.index()].ticked {
-                self.evaluate_condition(plan, instance, at);
+                self.apply_rules(plan, instance, at);
                 self.propagate_settled(plan, at);
             }
         } else if cell.phase == Phase::Running
@@ -226,9 +231,9 @@ impl State {
         }
     }
 
-    /// Applies an instance's `when`, once its run has ticked.
+    /// Applies an instance's `when` and its branch, once its run has ticked.
     #[inline]
-    pub fn evaluate_condition(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
+    pub fn apply_rules(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
         let cell = self.cells[instance.index()];
         let (failed, all_ended) = (cell.worst_upstream.is_failure(), cell.unmet == 0);
         if cell.phase != Phase::Pending || !(all_ended || failed) {
@@ -242,16 +247,63 @@ impl State {
             When::AnyFailed if !failed => InstanceState::Skipped,
             When::AllDone if !all_ended => return,
             When::AllSucceeded | When::AllDone if cell.is_bypassed => InstanceState::Success,
-            When::AllSucceeded | When::AllDone | When::AnyFailed => {
+            _ if plan.branch_role(instance) == BranchRole::default() => {
                 return self.offer(plan, instance);
             }
+            _ if self.follows_only_skips(plan, instance) => InstanceState::Skipped,
+            _ => return self.ask_or_offer(plan, instance),
         };
         // Only the external scheduler can skip or block an observed instance.
         if plan.runs[plan.run_of(instance).index()].settings.observed && !self.drives_observed {
             return;
         }
-        self.decisions.push(Decision::Settled(instance, settled));
-        self.end(plan, instance, settled, now);
+        self.settle(plan, instance, settled, now);
+    }
+
+    pub fn answer(&mut self, plan: &Plan, instance: InstanceId, is_met: bool, now: Moment) {
+        let cell = &mut self.cells[instance.index()];
+        if cell.condition != ConditionStatus::Asked {
+            return;
+        }
+        self.unanswered -= 1;
+        cell.condition = if is_met { ConditionStatus::Met } else { ConditionStatus::Unknown };
+        match is_met {
+            true => self.apply_rules(plan, instance, now),
+            false => self.settle(plan, instance, InstanceState::Skipped, now),
+        }
+        self.propagate_settled(plan, now);
+    }
+
+    fn follows_only_skips(&self, plan: &Plan, instance: InstanceId) -> bool {
+        let is_skipped = |parent: InstanceId| {
+            self.cells[parent.index()].phase == Phase::Ended(InstanceState::Skipped)
+        };
+        let mut parents = plan.branches_before(instance).peekable();
+        plan.branch_role(instance).follows_branch
+            && parents.peek().is_some()
+            && parents.all(is_skipped)
+    }
+
+    fn ask_or_offer(&mut self, plan: &Plan, instance: InstanceId) {
+        let cell = &mut self.cells[instance.index()];
+        match cell.condition {
+            ConditionStatus::Unknown
+                if plan.branch_role(instance).has_condition && self.evaluates_conditions =>
+            {
+                cell.condition = ConditionStatus::Asked;
+                self.unanswered += 1;
+                self.decisions.push(Decision::Evaluate(instance));
+            }
+            ConditionStatus::Asked => {}
+            ConditionStatus::Unknown | ConditionStatus::Met => self.offer(plan, instance),
+        }
+    }
+
+    /// Ends an instance without an attempt.
+    #[inline]
+    fn settle(&mut self, plan: &Plan, instance: InstanceId, ending: InstanceState, now: Moment) {
+        self.decisions.push(Decision::Settled(instance, ending));
+        self.end(plan, instance, ending, now);
         self.unpropagated.push(instance);
     }
 
@@ -306,7 +358,7 @@ impl State {
             cell.on_upstream_ended(as_seen_by(ending, plan, instance, child), now);
             let decided = cell.unmet == 0 || ending.is_failure();
             if decided && self.runs[plan.run_of(child).index()].ticked {
-                self.evaluate_condition(plan, child, now);
+                self.apply_rules(plan, child, now);
             }
         }
     }
@@ -332,7 +384,8 @@ pub(super) fn as_seen_by(
         return ending;
     }
     match (plan.tolerances.get(&(upstream, downstream)), ending) {
-        (Some(Tolerance::AnyEnding), _) | (Some(Tolerance::Skip), InstanceState::Skipped) => {
+        (Some(Tolerance::AnyEnding), _)
+        | (Some(Tolerance::Skip | Tolerance::Branch), InstanceState::Skipped) => {
             InstanceState::Success
         }
         _ => ending,

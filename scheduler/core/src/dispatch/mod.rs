@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use landfall_model::time::Moment;
 
-use self::state::{Phase, State};
+use self::state::{ConditionStatus, Phase, State};
 use crate::plan::{InstanceId, Plan, PoolId, QueueId};
 use crate::priority::Ranks;
 pub use events::{Decision, NextStep, Progress};
@@ -80,6 +80,21 @@ impl Dispatcher {
         self.state.clear(&self.plan, instance, now);
     }
 
+    /// From now on, has the driver evaluate each condition: see [`Decision::Evaluate`]. A simulation
+    /// has no outputs to evaluate them with, and uses [`bypass`](Self::bypass).
+    pub fn evaluate_conditions(&mut self) {
+        self.state.evaluates_conditions = true;
+    }
+
+    /// Reports whether an instance's condition is met. If not, the instance is skipped.
+    pub fn answer(&mut self, instance: InstanceId, is_met: bool, now: Moment) {
+        self.state.answer(&self.plan, instance, is_met, now);
+    }
+
+    pub fn is_condition_met(&self, instance: InstanceId) -> bool {
+        self.state.cells[instance.index()].condition == ConditionStatus::Met
+    }
+
     /// Marks an instance as on a branch that is not taken. Once its dependencies are met, it
     /// settles as a success without taking a slot.
     #[inline]
@@ -92,7 +107,8 @@ impl Dispatcher {
         self.state.observed_start(&self.plan, instance, at);
     }
 
-    /// From now on, starts the instances of observed runs too, as a simulation must.
+    /// From now on, starts the instances of observed runs too and evaluates no condition, as a
+    /// simulation must.
     pub fn drive_observed_runs(&mut self) {
         self.state.drive_observed_runs(&self.plan);
     }

@@ -10,7 +10,7 @@ use super::Progress;
 use super::instances::as_seen_by;
 use super::serial::SerialTasks;
 use super::slots::Slots;
-use super::state::{Admission, InstanceCell, Phase, RunCounters, State};
+use super::state::{Admission, ConditionStatus, InstanceCell, Phase, RunCounters, State};
 use crate::plan::{InstanceId, Plan};
 use crate::priority::Ranks;
 
@@ -28,6 +28,7 @@ impl State {
             worst_upstream: InstanceState::Success,
             is_rescheduled: false,
             is_bypassed: false,
+            condition: ConditionStatus::Unknown,
         };
         let mut state = Self {
             cells: plan.instances().map(pending).collect(),
@@ -39,6 +40,8 @@ impl State {
             serial: SerialTasks::new(plan),
             ranks,
             drives_observed: false,
+            evaluates_conditions: false,
+            unanswered: 0,
             decisions: Vec::new(),
             unpropagated: Vec::new(),
         };

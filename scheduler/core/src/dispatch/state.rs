@@ -25,6 +25,10 @@ pub(super) struct State {
     pub serial: SerialTasks,
     pub ranks: Ranks,
     pub drives_observed: bool,
+    /// Whether conditions are evaluated. If not, each is met unless the instance is bypassed.
+    pub evaluates_conditions: bool,
+    /// How many conditions await their answer.
+    pub unanswered: u32,
     pub decisions: Vec<Decision>,
     /// Skipped and blocked instances whose ending has not been propagated downstream.
     pub unpropagated: Vec<InstanceId>,
@@ -44,6 +48,14 @@ pub(super) struct InstanceCell {
     pub is_rescheduled: bool,
     /// Whether it is on a branch that is not taken.
     pub is_bypassed: bool,
+    pub condition: ConditionStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ConditionStatus {
+    Unknown,
+    Asked,
+    Met,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::unionfind::UnionFind;
 
 use super::{
-    Adjacency, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan, PoolId, QueueId, Resource,
-    Run, RunId, RunSettings, SerialTaskId, SlaDeadline, Tolerance,
+    Adjacency, BranchRole, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan, PoolId,
+    QueueId, Resource, Run, RunId, RunSettings, SerialTaskId, SlaDeadline, Tolerance,
 };
 use crate::workflow::{Retry, When};
 
@@ -42,6 +42,7 @@ pub struct InstanceSpec {
     /// `None` if worker slots are unlimited.
     pub queue: Option<QueueId>,
     pub when: When,
+    pub branch: BranchRole,
     pub retry: Retry,
     pub timeout: Option<Millis>,
     pub priority: i32,
@@ -88,6 +89,7 @@ impl PlanBuilder {
                 pools,
                 queue,
                 when,
+                branch,
                 retry,
                 timeout,
                 priority,
@@ -97,7 +99,7 @@ impl PlanBuilder {
             let backfill = settings.backfill.is_some();
             let lane = self.lane(Lane { pools, queue, backfill, group: 0 });
             let (has_timeout, is_serial) = (timeout.is_some(), serial_task.is_some());
-            self.nodes.push(Node { run, lane, seniority: 0, when, has_timeout, is_serial });
+            self.nodes.push(Node { run, lane, seniority: 0, when, branch, has_timeout, is_serial });
             self.details.push(InstanceDetails {
                 retry,
                 timeout,
@@ -123,10 +125,11 @@ impl PlanBuilder {
         &mut self,
         upstream: InstanceId,
         downstream: InstanceId,
-        tolerance: Tolerance,
+        tolerance: impl Into<Option<Tolerance>>,
     ) {
         self.edge(upstream, downstream);
-        self.tolerances.insert((upstream, downstream), tolerance);
+        self.tolerances
+            .extend(tolerance.into().map(|tolerance| ((upstream, downstream), tolerance)));
     }
 
     pub fn obstacle(&mut self, instance: InstanceId, obstacle: Obstacle) {

@@ -48,9 +48,18 @@ pub(crate) struct Node {
     /// Tie-breaker: the position by workflow name, then tick, then file order.
     pub seniority: u32,
     pub when: When,
+    pub branch: BranchRole,
     pub has_timeout: bool,
     /// Whether its [`InstanceDetails`] name a serial task.
     pub is_serial: bool,
+}
+
+/// What may skip an instance, besides its `when`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BranchRole {
+    pub has_condition: bool,
+    /// It is skipped if it has [`Tolerance::Branch`] edges, and all of them come from skips.
+    pub follows_branch: bool,
 }
 
 /// The instance fields that are rarely read.
@@ -74,6 +83,8 @@ pub struct SlaDeadline {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tolerance {
     Skip,
+    /// A skip too, because the upstream is on a branch.
+    Branch,
     /// The edge only enforces ordering.
     AnyEnding,
 }
@@ -186,6 +197,21 @@ impl Plan {
 
     pub fn when(&self, instance: InstanceId) -> When {
         self.nodes[instance.index()].when
+    }
+
+    pub fn branch_role(&self, instance: InstanceId) -> BranchRole {
+        self.nodes[instance.index()].branch
+    }
+
+    /// The upstream instances that are on a branch.
+    pub fn branches_before(
+        &self,
+        instance: InstanceId,
+    ) -> impl Iterator<Item = InstanceId> + Clone {
+        let is_branch = move |parent: &InstanceId| {
+            self.tolerances.get(&(*parent, instance)) == Some(&Tolerance::Branch)
+        };
+        self.upstream(instance).iter().copied().filter(is_branch)
     }
 
     /// Instances with the same serial task never run concurrently.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress, Waiting};
-use landfall_scheduler::plan::{InstanceId, InstanceSpec, Plan, PlanBuilder, RunId, RunSettings};
+use landfall_scheduler::plan::{
+    BranchRole, InstanceId, InstanceSpec, Plan, PlanBuilder, RunId, RunSettings, Tolerance,
+};
 use landfall_scheduler::priority::{ForecastOrder, HoldBack, Ranks};
 use landfall_scheduler::workflow::{Prioritize, Retry, When};
 use proptest::prelude::*;
@@ -31,6 +33,10 @@ fn workflow_of(run: RunId) -> usize {
     run.index() % RUN_LIMITS.len()
 }
 
+fn is_condition_true(instance: InstanceId) -> bool {
+    instance.0.is_multiple_of(2)
+}
+
 fn random_plan(choices: &mut Choices) -> Plan {
     let mut builder = PlanBuilder::default();
     let sizes = [1 + choices.below(2), 1 + choices.below(4), 1 + choices.below(6)];
@@ -46,15 +52,14 @@ fn random_plan(choices: &mut Choices) -> Plan {
         for position in 0..1 + choices.below(6) {
             let slots = pools.map(|(pool, size)| (pool, 1 + choices.below(size) as u32));
             let delay = Millis(choices.below(3) as i64);
+            let when =
+                choices.pick(&[When::AllDone, When::AnyFailed, When::default(), When::default()]);
+            let follows_branch = when == When::AllSucceeded && choices.below(3) == 0;
             specs.push(InstanceSpec {
                 pools: slots.into_iter().filter(|_| choices.below(3) == 0).collect(),
                 queue: choices.pick(&[None, Some(queues[0]), Some(queues[1])]),
-                when: choices.pick(&[
-                    When::AllDone,
-                    When::AnyFailed,
-                    When::default(),
-                    When::default(),
-                ]),
+                when,
+                branch: BranchRole { has_condition: choices.below(4) == 0, follows_branch },
                 retry: Retry { retries: choices.below(3) as u16, delay, ..Retry::default() },
                 timeout: choices.pick(&[None, None, Some(Millis(4))]),
                 priority: choices.below(3) as i32,
@@ -63,7 +68,12 @@ fn random_plan(choices: &mut Choices) -> Plan {
                     .then(|| builder.serial_task(&workflow, &position.to_string())),
             });
             for _ in 0..if count == 0 { 0 } else { choices.below(3) } {
-                builder.edge(InstanceId(choices.below(count) as u32), InstanceId(count as u32));
+                let (from, to) =
+                    (InstanceId(choices.below(count) as u32), InstanceId(count as u32));
+                match follows_branch || choices.below(4) == 0 {
+                    true => builder.tolerant_edge(from, to, Tolerance::Branch),
+                    false => builder.edge(from, to),
+                }
             }
             count += 1;
         }
@@ -85,10 +95,27 @@ struct ReferenceModel {
 
 impl ReferenceModel {
     fn is_ready(&self, instance: InstanceId, now: Moment) -> bool {
+        let is_false =
+            self.plan.branch_role(instance).has_condition && !is_condition_true(instance);
+        self.is_reached(instance, now) && !is_false
+    }
+
+    fn is_reached(&self, instance: InstanceId, now: Moment) -> bool {
+        let is_skipped =
+            |parent: &InstanceId| self.ended.get(parent) == Some(&InstanceState::Skipped);
+        let (upstream, optional) =
+            (self.plan.upstream(instance), Vec::from_iter(self.plan.branches_before(instance)));
+        let is_met = |parent: &InstanceId| {
+            self.ended.get(parent) == Some(&InstanceState::Success)
+                || is_skipped(parent) && optional.contains(parent)
+        };
+        let is_on_untaken_branch = self.plan.branch_role(instance).follows_branch
+            && !upstream.is_empty()
+            && upstream.iter().all(is_skipped);
         let endings =
             || self.plan.upstream(instance).iter().map(|upstream| self.ended.get(upstream));
         let met = match self.plan.when(instance) {
-            When::AllSucceeded => endings().all(|ending| ending == Some(&InstanceState::Success)),
+            When::AllSucceeded => upstream.iter().all(is_met) && !is_on_untaken_branch,
             When::AllDone => endings().all(|ending| ending.is_some()),
             When::AnyFailed => endings().flatten().any(|ending| ending.is_failure()),
         };
@@ -138,6 +165,10 @@ impl ReferenceModel {
                 assert!(
                     self.plan.instances_of(run).all(|instance| self.ended.contains_key(&instance))
                 );
+            }
+            Decision::Evaluate(instance) => {
+                assert!(self.plan.branch_role(instance).has_condition);
+                assert!(self.is_reached(instance, now), "{instance:?} was evaluated too early");
             }
             Decision::TimedOut(instance) => assert!(self.running.contains(&instance)),
             Decision::Ticked(run) => assert!(self.plan.tick(run) <= now),
@@ -220,8 +251,18 @@ fn simulate(mut choices: Choices) {
         ReferenceModel { plan: Arc::clone(&plan), running, ended, failures, not_before };
     let (mut decisions, mut spare) = (Vec::new(), dispatcher.clone());
     for now in (0..600).map(Moment) {
-        dispatcher.decide(now, &mut decisions);
-        decisions.iter().for_each(|&decision| model.apply(decision, now));
+        dispatcher.evaluate_conditions();
+        let mut is_settled = false;
+        while !std::mem::replace(&mut is_settled, true) {
+            dispatcher.decide(now, &mut decisions);
+            for &decision in &decisions {
+                model.apply(decision, now);
+                if let Decision::Evaluate(instance) = decision {
+                    dispatcher.answer(instance, is_condition_true(instance), now);
+                    is_settled = false;
+                }
+            }
+        }
         model.check_reasons(&dispatcher, now);
         if model.ended.len() == plan.instance_count() {
             return;

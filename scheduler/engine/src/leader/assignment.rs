@@ -16,8 +16,20 @@ use super::scheduler_state::LiveRun;
 use crate::releases::name_of;
 use crate::worker::{Assignment, Job};
 
-/// `None` if the run's release cannot be read.
+/// Returns the job, or why the attempt fails without starting.
 pub(super) fn job(
+    scheduler: &SchedulerState,
+    active: &ActivePlan,
+    instance: InstanceId,
+    record: &Attempt,
+) -> Result<Job, String> {
+    is_condition_met(scheduler, active, instance)?;
+    readable_job(scheduler, active, instance, record).ok_or_else(|| {
+        format!("release {} cannot be read; clear it to take the latest", record.release)
+    })
+}
+
+fn readable_job(
     scheduler: &SchedulerState,
     active: &ActivePlan,
     instance: InstanceId,
@@ -54,6 +66,18 @@ pub(super) fn job(
             .collect(),
     };
     Some(Job { assignment, own: Arc::clone(own), current: Arc::clone(&current.project) })
+}
+
+/// Evaluates an instance's condition. That of a tick without a run counts as met for now.
+pub(super) fn is_condition_met(
+    scheduler: &SchedulerState,
+    active: &ActivePlan,
+    instance: InstanceId,
+) -> Result<bool, String> {
+    let Some((run, position)) = active.locate(instance) else { return Ok(true) };
+    let live = &scheduler.runs[&run];
+    let outputs = || upstream_outputs(scheduler, active, live, instance);
+    live.source.version.is_condition_met(position, &live.run, outputs)
 }
 
 /// Collects upstream outputs. For a dependency on several runs, uses the latest run's.

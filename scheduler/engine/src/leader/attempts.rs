@@ -76,13 +76,10 @@ impl LeaderState {
         );
         batch.changes.push(Change::StartAttempt(attempt.clone()));
         batch.events.push(event);
-        let release = attempt.release;
         self.scheduler.attempts.insert(id, (attempt, position));
         match assigned {
-            Some(job) => batch.orders.push(Order::Start { job: Box::new(job), worker }),
-            None => {
-                let message =
-                    format!("release {release} cannot be read; clear it to take the latest");
+            Ok(job) => batch.orders.push(Order::Start { job: Box::new(job), worker }),
+            Err(message) => {
                 self.end_attempt(
                     id,
                     AttemptEnd::without_usage(AttemptStatus::Failed, now, Some(message)),

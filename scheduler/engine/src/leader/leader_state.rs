@@ -1,6 +1,8 @@
 //! The leader's in-memory state, and the steps of one scheduling cycle.
 
-use landfall_model::state::AttemptStatus;
+use std::sync::Arc;
+
+use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Decision;
 use landfall_scheduler::plan::RunId;
@@ -10,12 +12,12 @@ use super::active_plan::{ActivePlan, CycleContext};
 use super::planner::Planner;
 use super::ticks::MISSED_TICK_THRESHOLD;
 use super::worker_backend::WorkerBackend;
-use super::{SchedulerState, Staleness};
+use super::{SchedulerState, Staleness, assignment};
 use crate::clock::instant;
 use crate::command::Envelope;
 use crate::error::Result;
 use crate::worker::Order;
-use crate::{Command, Engine, EngineError, Mode, Refusal, Snapshot, now};
+use crate::{Command, Engine, EngineError, EngineEvent, Mode, Refusal, SkipEvent, Snapshot, now};
 
 const COMMAND_BATCH_SIZE: u32 = 64;
 
@@ -123,9 +125,15 @@ impl LeaderState {
             _ => {}
         }
         self.scheduler.staleness = Staleness::Nothing;
-        let Some(plan) = &mut self.plan else { return Ok(()) };
-        for (decision, worker) in plan.decide(&self.scheduler, context) {
-            self.record(decision, worker, now);
+        let mut is_settled = false;
+        while !std::mem::replace(&mut is_settled, true)
+            && let Some(plan) = &mut self.plan
+        {
+            plan.dispatcher.evaluate_conditions();
+            for (decision, worker) in plan.decide(&self.scheduler, context) {
+                is_settled &= !matches!(decision, Decision::Evaluate(_));
+                self.record(decision, worker, now);
+            }
         }
         Ok(())
     }
@@ -162,8 +170,14 @@ impl LeaderState {
 
     /// Records a decision, unless it was recorded before a reload or is a paused workflow's tick.
     fn record(&mut self, decision: Decision, worker: Option<Session>, now: Moment) {
-        let Some(plan) = &self.plan else { return };
+        let Some(plan) = &mut self.plan else { return };
         match decision {
+            Decision::Evaluate(instance) => {
+                // A condition that cannot be evaluated fails the attempt, which records why.
+                let is_met =
+                    assignment::is_condition_met(&self.scheduler, plan, instance).unwrap_or(true);
+                plan.dispatcher.answer(instance, is_met, now);
+            }
             Decision::Ticked(run) => self.tick(run, now),
             Decision::Start(instance) => {
                 self.start_attempt(instance, worker.expect("every start has a worker"), now)
@@ -179,12 +193,13 @@ impl LeaderState {
                 }
             }
             Decision::Settled(instance, ending) => {
-                if let Some((run, position)) = plan.locate(instance) {
-                    self.scheduler.set_progress(
-                        run,
-                        position,
-                        InstanceProgress::ended(ending, now),
-                    );
+                let Some((run, position)) = plan.locate(instance) else { return };
+                self.scheduler.set_progress(run, position, InstanceProgress::ended(ending, now));
+                let task = plan.graph.task(instance);
+                if ending == InstanceState::Skipped && task.is_on_branch() {
+                    let run = self.scheduler.runs[&run].run.clone();
+                    let event = SkipEvent { run, tasks: vec![(task.name.clone(), now)] };
+                    self.scheduler.batch.events.push(EngineEvent::Skipped(Arc::new(event)));
                 }
             }
             Decision::RunEnded(run, state) => {

@@ -1,11 +1,13 @@
 //! A workflow's version in one release, with later renames applied.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use jiff::tz::TimeZone;
 use landfall_project::{Project, TaskDetails};
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::{CatchUp, Need, Observed, Task, Workflow};
+use landfall_spec::{ConditionScope, Outputs};
 use landfall_store::{Instance, ReleaseKey, Rename, Run};
 
 use crate::Refusal;
@@ -89,6 +91,29 @@ impl WorkflowVersion {
         self.project.as_ref()?.task(&self.written.name, &self.written.tasks[position].name)
     }
 
+    /// Evaluates a task's condition in a run. A task without one always runs.
+    pub fn is_condition_met(
+        &self,
+        position: usize,
+        run: &Run,
+        outputs: impl FnOnce() -> BTreeMap<String, Outputs>,
+    ) -> Result<bool, String> {
+        let task = &self.workflow.tasks[position];
+        let Some((condition, details)) = task.condition().zip(self.details(position)) else {
+            return Ok(true);
+        };
+        let scope = ConditionScope {
+            workflow: &run.workflow,
+            task: &task.name,
+            run: &run.id.to_string(),
+            tick: run.period(),
+            zone: self.workflow.timetable.zone(),
+            params: &details.params.clone().into_iter().chain(run.params.clone()).collect(),
+            outputs: &outputs(),
+        };
+        scope.evaluate(&condition.text)
+    }
+
     pub fn position(&self, task: &str) -> Option<usize> {
         self.workflow.tasks.iter().position(|candidate| candidate.name == task)
     }
@@ -116,10 +141,15 @@ pub(super) fn renamed(
             if !rename.moves_task() && !is_taken {
                 rename.apply(&mut name.clone(), &mut task.name);
             }
-            for need in &mut task.needs {
-                if let Need::OtherRuns { workflow, task, .. } = need {
+            let renamed = |mut need| {
+                if let Need::OtherRuns { workflow, task, .. } = &mut need {
                     rename.apply(workflow, task);
                 }
+                need
+            };
+            task.needs = task.needs.drain(..).map(renamed).collect();
+            if let Some(branching) = &mut task.branching {
+                branching.optional_needs = branching.optional_needs.drain().map(renamed).collect();
             }
         }
         if rename.old_task.is_none() {

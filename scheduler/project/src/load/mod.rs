@@ -1,6 +1,7 @@
 //! Loads a [`Project`] from files. Each step continues after errors, so that all are reported.
 
 mod alerting;
+mod branches;
 mod cycles;
 mod dbt;
 mod deadlines;
@@ -28,7 +29,7 @@ use std::sync::Arc;
 
 use landfall_scheduler::workflow::{Definitions, Need};
 use landfall_spec::sql::FoundTables;
-use landfall_spec::{Probe, Problem, ValidationContext};
+use landfall_spec::{Probe, Problem, ValidationContext, validate_condition};
 
 pub use self::dbt::DbtRequest;
 use self::files::FileSource;
@@ -140,6 +141,7 @@ fn load_with(
         validate_actions(draft, files, &shared, &report);
     }
     let writers = table_needs::resolve(&mut graph, &mut drafts, &shared, broken, &report);
+    branches::resolve(&graph, &mut drafts);
     cycles::check(&graph, &drafts, &report);
     table_slas::apply(&mut drafts, &shared, &report);
     deadlines::check(&graph, &drafts, &report);
@@ -196,6 +198,9 @@ fn validate_actions(
         };
         let (mut problems, mut uses) = details.action.analyze(&context);
         problems.extend(Probe::validate(&details.probes, &context));
+        let condition = task_draft.task.condition();
+        problems
+            .extend(condition.and_then(|condition| validate_condition(&condition.text, &context)));
         for problem in problems {
             let location = task_draft.action.location_of(&problem.key);
             report.error(location, problem.message, problem.hint.unwrap_or_default());

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use landfall_model::table::{Lineage, Table};
-use landfall_scheduler::workflow::{Due, Rerun, Retry, Sla, Task, When, Window};
+use landfall_scheduler::workflow::{
+    Branching, Condition, Due, Rerun, Retry, Sla, Task, When, Window,
+};
 use landfall_spec::Action;
 
 use super::defaults::Defaults;
@@ -85,6 +87,10 @@ impl TaskDraft {
         let task = Task {
             owner: keys.owner.map(|owner| owner.0),
             when: own.when.unwrap_or_default(),
+            branching: own.condition.map(|text| {
+                let condition = Condition { text: text.trim().to_owned(), by_date: None };
+                Box::new(Branching { condition: Some(condition), ..Branching::default() })
+            }),
             pools: read_pools(node.get("pool"), shared, report),
             queue: keys.queue.map(|queue| queue.0).or(type_queue.cloned()).unwrap_or(default.queue),
             priority: keys.priority.map_or(default.priority, |priority| priority.0),
@@ -135,7 +141,7 @@ impl TaskDraft {
                 .collect(),
             details,
             action: node.only(|key| {
-                Action::KEYS.contains(&key) || matches!(key, "env" | "params" | "probes")
+                Action::KEYS.contains(&key) || matches!(key, "env" | "params" | "probes" | "if")
             }),
             declares_reads: node.get("reads").is_some(),
             unknown_reason: None,

@@ -178,6 +178,7 @@ fn task_keys(
     keys.extend(differing([
         ("needs", needs(before, old) == needs(after, new)),
         ("when", old.when == new.when),
+        ("if", old.condition() == new.condition()),
         ("owner", old.owner == new.owner),
         ("pool", old.pools == new.pools),
         ("queue", old.queue == new.queue),

@@ -25,6 +25,10 @@ pub struct TaskKeys {
     /// What the needed tasks must have done: `all_succeeded` by default.
     #[schemars(with = "Option<WhenWord>")]
     pub when: Option<When>,
+    /// A condition on `ds`, `params` and `outputs`, without `{{ }}`. If it is false, the task is
+    /// skipped.
+    #[serde(rename = "if")]
+    pub condition: Option<String>,
     /// Earlier names, as `task` or `workflow/task`, whose history this task keeps.
     #[serde(default)]
     pub renamed_from: Vec<String>,

@@ -86,6 +86,7 @@ tasks:
         sla: Some(Sla { due: Due::By { time: time(7, 0, 0, 0), day: Some(1) }, importance: 4 }),
         rerun: Rerun::Never,
         is_serial: false,
+        branching: None,
         lineage: Default::default(),
         renamed_from: vec!["old/second".into()],
     };

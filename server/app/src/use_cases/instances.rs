@@ -39,7 +39,7 @@ pub struct Instance {
     pub deadline: Option<String>,
     #[schema(format = DateTime)]
     pub ended_at: Option<String>,
-    /// Why the instance is waiting or blocked. Only set by the routes that explain it.
+    /// Why the instance is waiting, blocked or skipped. Only set by the routes that explain it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Wait>,
 }
@@ -49,7 +49,8 @@ pub struct Instance {
 pub struct Wait {
     /// `tick`, `upstream`, `upstream_failed`, `missing_run`, `cycle`, `retry_delay`, `deferred`,
     /// `paused`, `observed`, `run_limit`, `pool_too_small`, `pool_full`, `gathering`, `no_worker`,
-    /// `queue_full`, `no_memory`, `workers_unwell` or `starting`.
+    /// `queue_full`, `no_memory`, `workers_unwell` or `starting`. For a skipped instance,
+    /// `condition_false` or `upstream_skipped`.
     pub reason: String,
     /// The reason as a sentence.
     pub message: String,
@@ -141,7 +142,9 @@ impl Wait {
             Why::Tick { at: until } | Why::RetryDelay { until } | Why::Deferred { until } => {
                 wait.until = Some(view.time(until));
             }
-            Why::Upstream { unmet: all } | Why::UpstreamFailed { failed: all } => {
+            Why::Upstream { unmet: all }
+            | Why::UpstreamSkipped { skipped: all }
+            | Why::UpstreamFailed { failed: all } => {
                 wait.instances = all.into_iter().map(named).collect();
             }
             Why::MissingRun { workflow, task, .. } => {

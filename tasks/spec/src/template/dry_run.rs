@@ -97,6 +97,30 @@ impl SampleScope<'_> {
         pairs.collect::<Option<_>>().filter(|_| pieces.len() == others.len())
     }
 
+    /// Checks a task's `if`, whose names, filters and parameters must all exist.
+    pub fn dry_run_branch(self, source: &str) -> Result<(), TemplateError> {
+        self.dry_run_condition(source, &[])?;
+        let (expression, values) = (ENGINE.compile_expression(source)?, self.values());
+        let has_fallback = source.contains("default") || source.contains("defined");
+        let mut names = Vec::from_iter(expression.undeclared_variables(true));
+        names.sort();
+        let unknown = |name: &String| {
+            self.unknown_name_error(&Vec::from_iter(name.split('.')), &values, !has_fallback)
+        };
+        names.iter().find_map(unknown).map_or(Ok(()), Err)?;
+        match expression.eval(values) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::UnknownFilter | ErrorKind::UnknownTest | ErrorKind::UnknownMethod
+                ) =>
+            {
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn values(self) -> Value {
         let epoch = Timestamp::UNIX_EPOCH;
         self.values_of(RunValues {

@@ -97,7 +97,12 @@ impl<'a> Expansion<'a> {
         }
         let mut finish = self.part(&own_name, DbtStep::Finish, false);
         finish.declared_needs.extend(needs);
-        finish.task = Task { when: When::default(), pools: Vec::new(), ..self.whole.task.clone() };
+        finish.task = Task {
+            when: When::default(),
+            branching: None,
+            pools: Vec::new(),
+            ..self.whole.task.clone()
+        };
         self.draft.tasks[self.position] = finish;
         self.draft.pools.push((pool, graph.threads));
         // Two runs would replace the tables that each other's later models read.
@@ -148,6 +153,7 @@ impl<'a> Expansion<'a> {
         draft.task = Task {
             name: name.to_owned(),
             when: if is_first { draft.task.when } else { When::default() },
+            branching: draft.task.branching.filter(|_| is_first),
             sla: None,
             renamed_from: Vec::new(),
             lineage: Lineage::default(),

@@ -1,0 +1,125 @@
+//! A task's `if`: a condition on the date, the parameters and upstream outputs.
+
+use std::collections::BTreeMap;
+
+use jiff::tz::TimeZone;
+use landfall_model::time::Tick;
+use minijinja::{ErrorKind, Value};
+
+use crate::check::typed_values;
+use crate::template::{ENGINE, RunValues, SampleScope, TemplateError};
+use crate::{Outputs, Params, Problem, ValidationContext};
+
+/// The template values that are not known before a run exists.
+const RUN_VALUES: [&str; 4] = ["params", "outputs", "run", "attempt"];
+
+/// What a condition can read.
+#[derive(Clone, Copy)]
+pub struct ConditionScope<'a> {
+    pub workflow: &'a str,
+    pub task: &'a str,
+    pub run: &'a str,
+    pub tick: Tick,
+    pub zone: &'a TimeZone,
+    pub params: &'a Params,
+    /// Keyed by the name under `needs`.
+    pub outputs: &'a BTreeMap<String, Outputs>,
+}
+
+pub fn validate_condition(condition: &str, context: &ValidationContext<'_>) -> Option<Problem> {
+    let scope = SampleScope { params: context.params, upstream: Some(context.upstream) };
+    let TemplateError { message, hint } = scope.dry_run_branch(condition).err()?;
+    let usual =
+        "write it without `{{ }}`, like `outputs.count.rows > 0` or `ds == (ds | month_end)`";
+    Some(Problem { key: vec!["if".to_owned()], message, hint: hint.or(Some(usual.to_owned())) })
+}
+
+/// Whether the run's dates alone decide a condition.
+pub fn is_decided_by_date(condition: &str) -> bool {
+    ENGINE.compile_expression(condition).is_ok_and(|expression| {
+        let names = expression.undeclared_variables(false);
+        !RUN_VALUES.iter().any(|&name| names.contains(name))
+    })
+}
+
+impl ConditionScope<'_> {
+    /// A value that is missing is an error and not false, so that a typo skips nothing.
+    pub fn evaluate(self, condition: &str) -> Result<bool, String> {
+        let Self { workflow, task, run, tick, zone, params, outputs } = self;
+        let values = RunValues {
+            workflow,
+            task,
+            run,
+            number: 1,
+            tick: tick.at.timestamp(),
+            period_start: tick.period_start.timestamp(),
+            period_end: tick.period_end.timestamp(),
+            ds: tick.ds,
+            zone,
+            params,
+        };
+        let outputs = outputs.iter().map(|(task, outputs)| (task, Value::from_pairs(outputs)));
+        let values = typed_values(condition, &values.to_table(Value::from_pairs(outputs)));
+        let why = match ENGINE
+            .compile_expression(condition)
+            .and_then(|expression| expression.eval(values))
+        {
+            Ok(verdict) if !verdict.is_undefined() => return Ok(verdict.is_true()),
+            Err(error) if error.kind() != ErrorKind::UndefinedError => {
+                TemplateError::from(error).to_string()
+            }
+            _ => "it reads an output or a parameter that is missing".to_owned(),
+        };
+        Err(format!("the condition `{condition}` cannot be evaluated: {why}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::civil::Date;
+    use landfall_model::time::Moment;
+
+    use super::*;
+
+    fn evaluate(condition: &str) -> Result<bool, String> {
+        let pairs = [("rows", "9"), ("go", "False"), ("code", "7"), ("day", "20260228")];
+        let params = Params::from(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let (at, ds) = (Moment(0), Date::constant(2026, 2, 28));
+        let tick = Tick { at, period_start: at, period_end: at, ds };
+        let outputs = &[("load".to_owned(), params.clone())].into();
+        let (zone, params) = (&TimeZone::UTC, &params);
+        ConditionScope { workflow: "w", task: "t", run: "1", tick, zone, params, outputs }
+            .evaluate(condition)
+    }
+
+    #[test]
+    fn text_counts_as_the_number_or_flag_that_it_spells_unless_it_is_compared_as_text() {
+        for condition in [
+            "ds == (ds | month_end)",
+            "outputs.load.rows < 10",
+            "not outputs.load.go",
+            "params.go == 'False'",
+            "params.code == '7' and params.rows > 8",
+            "params.day == ds_nodash",
+        ] {
+            assert_eq!(evaluate(condition), Ok(true), "{condition}");
+        }
+        assert_eq!(evaluate("params.go"), Ok(false));
+    }
+
+    #[test]
+    fn a_missing_value_is_an_error_unless_it_has_a_default() {
+        for condition in [
+            "outputs.load.row",
+            "outputs.load.row > 0",
+            "outputs.load.row == 'a'",
+            "not outputs.load.row",
+        ] {
+            assert!(
+                evaluate(condition).is_err_and(|error| error.contains("missing")),
+                "{condition}"
+            );
+        }
+        assert_eq!(evaluate("outputs.load.row | default(0) > 0"), Ok(false));
+    }
+}
