@@ -205,7 +205,7 @@ fn a_broken_or_oversized_artifact_is_refused_by_file_and_field() {
         (
             "/nodes/model.shop.mart/config/meta/landfall/sla/by",
             json!("25:00"),
-            "meta.landfall.sla`: `25:00`",
+            "meta.landfall.sla`: invalid `by`",
         ),
         ("/metadata", json!({}), "missing field `dbt_schema_version`"),
         ("/metadata", manifest(3)["metadata"].take(), "is from before dbt 1.0"),

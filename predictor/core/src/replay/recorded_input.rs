@@ -131,11 +131,12 @@ impl InputBuilder<'_, '_> {
             }
         }
         // A synthetic run would be indistinguishable from an unlabelled run with the same tick.
-        let is_ambiguous = |&index: &u32| {
-            let run = &self.history.runs[index as usize];
-            run.scheduled_at == self.at && run.label.is_empty()
-        };
-        latest.into_values().filter(|index| !is_ambiguous(index)).collect()
+        for run in &self.history.runs {
+            if run.scheduled_at == self.at && run.label.is_empty() {
+                latest.remove(&run.workflow);
+            }
+        }
+        latest.into_values().collect()
     }
 
     fn plan(&self, runs: &[SelectedRun], max_gap: Millis) -> Result<Plan, TooManyInstances> {

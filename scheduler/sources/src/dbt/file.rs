@@ -13,6 +13,7 @@ use landfall_engine::observed::VALID_TIMES;
 use landfall_model::time::Moment;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
+use serde_path_to_error::Segment;
 
 const MAX_FILE_BYTES: u64 = 200 << 20;
 /// Manifest v4 and run results v4 came with dbt 1.0.
@@ -123,7 +124,7 @@ pub(super) fn parse<T: DeserializeOwned>(path: &Path) -> Result<T, ArtifactError
     // Tracking the path is slow, so only a broken file is read that way.
     let mut input = serde_json::Deserializer::from_reader(open()?);
     Err(match serde_path_to_error::deserialize::<_, T>(&mut input) {
-        Err(error) if error.path().iter().next().is_some() => {
+        Err(error) if matches!(error.path().iter().next(), Some(Segment::Map { .. })) => {
             ArtifactError::new(path, format!("`{}`: {}", error.path(), error.inner()))
         }
         _ => ArtifactError::new(path, error),

@@ -144,8 +144,9 @@ impl Invocation {
         // `threads` is among the arguments only if it was not left to the profile.
         let stated = arguments.threads.as_u64().filter(|&count| count > 0);
         let seen = (!threads.is_empty()).then(|| threads.len().max(most_at_once(&spans)) as u64);
+        let id = metadata.invocation_id.filter(|id| !id.is_empty());
         Ok(Self {
-            id: metadata.invocation_id.unwrap_or_default(),
+            id: id.unwrap_or_else(|| ended_at.timestamp().to_string()),
             is_partial: [select, models, exclude, selector, selector_name].into_iter().any(is_set),
             is_empty_build: arguments.empty == true,
             threads: stated.or(seen).and_then(|count| count.try_into().ok()),

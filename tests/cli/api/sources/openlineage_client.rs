@@ -40,7 +40,8 @@ fn events_from_the_real_client_give_a_forecast_and_an_sla_alert() {
 
     let is_learned = |row: &Value| row["duration_p50"] == 1200.0;
     node.wait_for_item("forecast?task=orders.report", |row| is_learned(row) && row["run"] == "");
-    let tonight = node.wait_for_item("forecast?task=orders.report", is_learned);
+    let tonight = node
+        .wait_for_item("forecast?task=orders.report", |row| is_learned(row) && row["run"] != "");
     assert!(tonight["on_time_probability"].as_f64() < Some(0.1), "{tonight}");
     node.wait_for_alert("SlaAtRisk", ("task", "orders.report"));
 }

@@ -82,7 +82,10 @@ pub(crate) fn link(
                 let all = writers.get(&*input.name).into_iter().flatten();
                 let all = all.filter(|(_, table)| table.is_none_or(|table| table.matches(input)));
                 let all: Vec<Name> = all.map(|entry| entry.0).take(MAX_WRITERS + 1).collect();
-                for &writer in all.iter().filter(|_| all.len() <= MAX_WRITERS) {
+                let is_near = |writer: &&Name| writer.0 == reader.0 && **writer != reader;
+                let has_near = all.iter().any(|writer| is_near(&writer));
+                let chosen = all.iter().filter(|writer| !has_near || is_near(writer));
+                for &writer in chosen.filter(|_| all.len() <= MAX_WRITERS) {
                     let kind = match writer.0 == reader.0 {
                         true => (!known.later_writers.contains(writer.1)).then_some(Kind::SameRun),
                         false => *kinds.entry((reader.0, writer.0)).or_insert_with(|| {
