@@ -30,7 +30,7 @@ pub struct ForecastArguments {
     /// A history file, a folder for --source dbt, or - for standard input [default: the history in the project's store]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
-    /// The history's format
+    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
     #[arg(long, value_enum, default_value_t = Source::Landfall, requires = "history")]
     source: Source,
     /// The time to forecast from; later history is ignored [default: now]

@@ -20,11 +20,8 @@ use crate::prediction_text::printable;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Source {
-    /// A history file
     Landfall,
-    /// Airflow's task_instance joined to dag_run, as CSV
     Airflow,
-    /// A folder with dbt's manifest.json and run_results.json files
     Dbt,
 }
 

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// A history file, a folder for --source dbt, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
-    /// The history's format
+    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
     #[arg(long, value_enum, default_value_t = Source::Landfall)]
     source: Source,
     /// The first time to forecast from. Earlier history is used only for training

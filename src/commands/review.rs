@@ -28,7 +28,7 @@ pub struct Arguments {
     /// the project's store]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
-    /// The history's format
+    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
     #[arg(long, value_enum, default_value_t = Source::Landfall, requires = "history")]
     source: Source,
     /// The first date whose deadlines count [default: the period lasts 30 days]

@@ -57,7 +57,9 @@ def night(tick, hangs):
 
 now = datetime.now(UTC)
 client.emit(JobEvent(eventTime=now.isoformat(), job=Job("prod", "orders")))
-client.emit(DatasetEvent(eventTime=now.isoformat(), dataset=StaticDataset(DATABASE, "shop.ods.orders")))
+client.emit(
+    DatasetEvent(eventTime=now.isoformat(), dataset=StaticDataset(DATABASE, "shop.ods.orders"))
+)
 tonight = (now - timedelta(minutes=50)).replace(second=0, microsecond=0)
 for days in range(8, -1, -1):
     night(tonight - timedelta(days=days), hangs=days == 0)
