@@ -90,6 +90,7 @@ fn add_run(
             let end = Some(AttemptEnd { at: attempt.ended_at, status: attempt.status });
             row.attempt =
                 Some(PastAttempt { number, started_at: attempt.started_at, end, timed: true });
+            row.row_count = attempt.rows;
             builder.push(&row);
         }
     }
