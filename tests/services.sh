@@ -20,19 +20,6 @@ while (($#)); do
     esac
 done
 
-# An idle Airflow keeps a processor busy, so it runs only for its own tests. The second command
-# skips exactly what the first selects, so every test runs.
-if (($# == 0)) && ! $installs_only; then
-    airflow_tests=api::sources::airflow::
-    airflows=$(printf '%s\n' $names | grep ^airflow | paste -sd,) || true
-    others=$(printf '%s\n' $names | grep -v ^airflow | paste -sd,) || true
-    [[ -z $airflows ]] || tests/services.sh --only "$airflows" \
-        cargo test --workspace --locked --test cli -- --ignored "$airflow_tests"
-    [[ -z $others ]] || exec tests/services.sh --only "$others" \
-        cargo test --workspace --locked -- --ignored --skip generated_nights --skip "$airflow_tests"
-    exit
-fi
-
 # Programs that do not come from Debian. Root's home is closed to the users that servers run as.
 if ((EUID == 0)); then cache=/var/cache; else cache=${XDG_CACHE_HOME:-$HOME/.cache}; fi
 cache=$cache/landfall-tests
@@ -132,4 +119,5 @@ for name in $names; do
     done
 done
 
+if (($# == 0)); then set -- cargo test --workspace --locked -- --ignored --skip generated_nights; fi
 "$@"

@@ -10,15 +10,10 @@ install_spark() {
 start_spark() {
     take_ports spark_port
     export SPARK_HOME=$cache/spark/pyspark SPARK_LOCAL_IP=127.0.0.1
-    # Each attempt starts Java twice. The quick compiler alone halves the cost of that, and an archive
-    # of beeline's classes takes off a further third.
-    export SPARK_CONF_DIR=$folder
-    quick_java='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xlog:disable'
-    cat >spark-env.sh <<SETTINGS
-SPARK_LAUNCHER_OPTS='$quick_java'
-SPARK_SUBMIT_OPTS='$quick_java'
-SPARK_BEELINE_OPTS='$quick_java -XX:SharedArchiveFile=$folder/beeline.jsa'
-SETTINGS
+    # Each attempt starts Java twice, and the quick compiler alone halves the cost of that.
+    export SPARK_CONF_DIR=$folder/conf
+    mkdir conf
+    printf 'SPARK_%s_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"\n' LAUNCHER SUBMIT BEELINE >conf/spark-env.sh
     launch "$SPARK_HOME/bin/spark-submit" --master 'local[1]' \
         --conf spark.ui.enabled=false --conf spark.driver.host=127.0.0.1 --conf spark.local.dir="$folder" \
         --conf spark.sql.shuffle.partitions=1 --conf spark.sql.session.timeZone=UTC \
@@ -28,10 +23,4 @@ SETTINGS
     export LANDFALL_TEST_HIVE_URL="hive2://landfall@127.0.0.1:$spark_port/default"
 }
 
-# It also writes the archive. Beeline works without one, so a failure to do so is ignored.
-ready_spark() {
-    grep -qs ":$(printf %04X "$spark_port") 0*:0000 0A" /proc/net/tcp{,6} || return
-    SPARK_ENV_LOADED=1 SPARK_BEELINE_OPTS="$quick_java -XX:ArchiveClassesAtExit=$SPARK_CONF_DIR/beeline.jsa" \
-        timeout 120 "$SPARK_HOME/bin/beeline" -u "jdbc:hive2://127.0.0.1:$spark_port/default" -n landfall \
-        -e 'SELECT 1' </dev/null || rm -f "$SPARK_CONF_DIR/beeline.jsa"
-}
+ready_spark() { grep -qs ":$(printf %04X "$spark_port") 0*:0000 0A" /proc/net/tcp{,6}; }
