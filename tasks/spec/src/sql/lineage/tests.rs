@@ -44,7 +44,7 @@ fn queries_read_tables_at_any_depth() {
     SELECT * FROM generate_series(1, (SELECT max(n) FROM a)) g, s.f(1) AS t (x), unnest(y) WITH ORDINALITY u => a >
     SELECT * FROM a, LATERAL (SELECT * FROM b) x CROSS JOIN (VALUES (1), (2)) v (n) => a b >
     SELECT * FROM a TABLESAMPLE BERNOULLI (5) REPEATABLE (1) FOR UPDATE => a >
-    SELECT TOP 5 x view, y offset, x MOD 2, mod(x, 2), 1 mod FROM a start JOIN b sample JOIN c ON true ON true => a b c >
+    SELECT TOP 5 x view, y offset, x MOD 2, mod(x, 2), 1 mod FROM a start JOIN b sample ON true => a b >
     SELECT 1 WHERE 2 IN (SELECT 2 FROM a) => a >
     SELECT * FROM t_{{ ds_nodash | identifier }} => > ?
     SELECT * FROM a WHERE day = '{{ ds | strftime('%Y') }}' AND id IN ({{ params.ids }}) => a >";
@@ -109,6 +109,7 @@ fn what_is_not_understood_is_unknown() {
     SELECT * FROM WHERE x = 1 => > ?
     SELECT * FROM select => > ?
     SELECT * FROM a WHERE => ?
+    SELECT * FROM a JOIN b JOIN c ON true ON true => > ?
     SELECT * FROM a b c => > ?
     SELECT * FROM (SELECT * FROM a => > ?
     SELECT 'open FROM a => > ?
