@@ -61,6 +61,12 @@ impl Masker {
             .for_each(|value| self.add(&value));
     }
 
+    /// Leaves out the secrets that are short enough to occur in ordinary words.
+    pub fn without_short_secrets(mut self) -> Self {
+        self.encodings.retain(|secret| secret.expose().len() >= MIN_NAMED_LENGTH);
+        Self { searcher: Arc::default(), ..self }
+    }
+
     pub fn mask(&self, text: &str) -> String {
         self.mask_between(text, 0, text.len()).0
     }

@@ -4,10 +4,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use landfall_model::time::Moment;
-use landfall_project::{DbtRequest, Sources};
+use landfall_project::Sources;
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::priority::ForecastOrder;
-use landfall_store::{CommandKey, ReleaseFile, Store, StoreError};
+use landfall_store::{CommandKey, Store, StoreError};
 use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
@@ -15,11 +15,11 @@ use crate::command::Envelope;
 use crate::error::Result;
 use crate::health::HealthTracker;
 use crate::host::HostMonitor;
-use crate::releases::{DbtParser, ReleaseCache};
+use crate::releases::ReleaseCache;
 use crate::snapshot::StandbyView;
 use crate::{
     ALERT_LOOPS, Actor, ChangeCounters, Command, EngineError, EngineEvent, Health, LoopState,
-    Owners, Publication, Published, Refusal, Reply, Role, Settings, Snapshot, Supervisor, now,
+    Publication, Published, Refusal, Reply, Role, Settings, Snapshot, Supervisor, now,
 };
 
 /// How long a command waits for a leader, beyond one lease.
@@ -104,40 +104,6 @@ impl Engine {
         let files = self.stage(&actor, sources).await?;
         let command_id = self.enqueue(actor, Command::Publish { files, publication }).await?;
         self.wait_for_published(command_id, Some(REPLY_TIMEOUT)).await
-    }
-
-    /// Returns the files with the graph of each `dbt` task, as `actor` would publish them.
-    pub async fn with_dbt_graphs(&self, actor: &Actor, sources: &Sources) -> Result<Sources> {
-        let current = match actor.owners {
-            Owners::All => None,
-            Owners::Only(_) => self.current_release().await?,
-        };
-        // The leader has not yet checked the files, so they cannot give their sender more rights.
-        let account = |request: &DbtRequest| match (&actor.owners, &current) {
-            (Owners::All, _) => Ok(request.account.clone()),
-            (Owners::Only(owners), Some(current)) if !owners.is_empty() => {
-                let own = request.owner.as_ref().filter(|owner| owners.contains(*owner));
-                let owner = own.or(owners.first()).map(String::as_str);
-                Ok(current.project.settings.run_as(owner).map(str::to_owned))
-            }
-            _ => Err(format!("{} may not run dbt", actor.name)),
-        };
-        let complete = DbtParser::for_service(self.settings(), &account).with_graphs(sources).await;
-        Ok(complete.map_err(|error| Refusal::Invalid(error.to_string()))?)
-    }
-
-    /// Stores files, with those generated from them, ahead of the command that names them.
-    pub async fn stage(&self, actor: &Actor, sources: &Sources) -> Result<Vec<ReleaseFile>> {
-        let sources = self.with_dbt_graphs(actor, sources).await?;
-        let contents: Vec<&[u8]> = sources.files().map(|(_, file)| &*file.bytes).collect();
-        let digests = self.store().stage(&contents, now()).await?;
-        let files = sources.files().zip(digests).map(|((path, file), digest)| ReleaseFile {
-            path: path.to_owned(),
-            digest,
-            size: file.bytes.len() as u64,
-            executable: file.executable,
-        });
-        Ok(files.collect())
     }
 
     pub fn store(&self) -> &Store {

@@ -22,6 +22,7 @@ mod service;
 mod settings;
 mod skip_reasons;
 mod snapshot;
+mod staging;
 mod suggested_commands;
 mod supervisor;
 mod upcoming_ticks;

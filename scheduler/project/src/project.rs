@@ -203,6 +203,14 @@ impl Project {
         })
     }
 
+    /// Returns the name under which a task was written: for a dbt node, that of its `dbt` task.
+    pub fn written_name<'a>(&'a self, workflow: &str, task: &'a str) -> &'a str {
+        match self.task(workflow, task).map(|details| &details.action) {
+            Some(Action::Dbt(dbt)) => &dbt.part.task,
+            _ => task,
+        }
+    }
+
     pub fn task(&self, workflow: &str, task: &str) -> Option<&TaskDetails> {
         self.details.get(workflow)?.tasks.get(task)
     }

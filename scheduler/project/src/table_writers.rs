@@ -17,10 +17,19 @@ pub(crate) struct NeededTable {
 
 /// An index of tasks, each known by a `T`, by the tables that they write.
 pub(crate) struct TableWriters<'a, T> {
-    /// By connection, the schema of its unqualified names.
-    default_schemas: HashMap<&'a str, String>,
+    databases: HashMap<&'a str, Database<'a>>,
     /// A name without a schema is also listed under its connection's default one.
     pub by_name: HashMap<String, Vec<Writer<'a, T>>>,
+}
+
+/// What a connection leads to.
+struct Database<'a> {
+    /// The first connection with the same address, whatever its user.
+    connection: &'a str,
+    /// The schema of names without one. Empty if there is none.
+    default_schema: String,
+    /// What a name may start with, before its schema.
+    prefix: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,15 +41,20 @@ pub(crate) struct Writer<'a, T> {
 
 impl<'a, T: Copy + Ord> TableWriters<'a, T> {
     pub fn new(connections: &'a BTreeMap<String, Connection>) -> Self {
-        let schemas = connections.iter().map(|(name, keys)| (name.as_str(), default_schema(keys)));
-        Self { default_schemas: schemas.collect(), by_name: HashMap::new() }
+        let mut first = HashMap::new();
+        let databases = connections.iter().map(|(name, keys)| {
+            let address = keys.url.rsplit('@').next().unwrap_or_default();
+            let address = address.split_once("//").map_or(address, |(_, rest)| rest);
+            let address = address.split([';', '?']).next().unwrap_or_default();
+            let connection = *first.entry((keys.scheme(), address)).or_insert(name.as_str());
+            (name.as_str(), Database::new(connection, keys, address))
+        });
+        Self { databases: databases.collect(), by_name: HashMap::new() }
     }
 
     pub fn add(&mut self, task: T, writes: &[Table], is_scheduled: bool) {
         for table in writes {
-            let known = table.connection.as_deref();
-            let known = known.and_then(|name| self.default_schemas.get_key_value(name));
-            let writer = Writer { task, connection: known.map(|(name, _)| *name), is_scheduled };
+            let writer = Writer { task, connection: self.connection_of(table), is_scheduled };
             for name in [Some(table.name.clone()), self.qualified(table)].into_iter().flatten() {
                 self.by_name.entry(name).or_default().push(writer);
             }
@@ -51,11 +65,9 @@ impl<'a, T: Copy + Ord> TableWriters<'a, T> {
     pub fn all<'b>(&'b self, table: &'b Table) -> impl Iterator<Item = Writer<'a, T>> + 'b {
         let qualified = self.qualified(table).and_then(|name| self.by_name.get(&name));
         let writers = self.by_name.get(&table.name).into_iter().chain(qualified).flatten();
-        writers.copied().filter(|writer| {
-            writer
-                .connection
-                .zip(table.connection.as_deref())
-                .is_none_or(|(own, other)| own == other)
+        let own = self.connection_of(table);
+        writers.copied().filter(move |writer| {
+            writer.connection.zip(own).is_none_or(|(one, other)| one == other)
         })
     }
 
@@ -69,24 +81,42 @@ impl<'a, T: Copy + Ord> TableWriters<'a, T> {
         tasks
     }
 
+    /// Returns the one spelling of a table that all of its spellings lead to.
+    pub fn canonical(&self, table: &Table) -> Table {
+        let name = self.qualified(table).unwrap_or_else(|| table.name.clone());
+        Table { name, connection: self.connection_of(table).map(str::to_owned) }
+    }
+
+    fn connection_of(&self, table: &Table) -> Option<&'a str> {
+        Some(self.databases.get(table.connection.as_deref()?)?.connection)
+    }
+
+    /// Returns the name as `schema.table`, if it is written otherwise.
     fn qualified(&self, table: &Table) -> Option<String> {
-        let schema = self.default_schemas.get(table.connection.as_deref()?)?;
-        (!schema.is_empty() && !table.name.contains('.'))
-            .then(|| format!("{schema}.{}", table.name))
+        let Database { default_schema, prefix, .. } =
+            self.databases.get(table.connection.as_deref()?)?;
+        if !table.name.contains('.') {
+            return (!default_schema.is_empty())
+                .then(|| format!("{default_schema}.{}", table.name));
+        }
+        table
+            .name
+            .strip_prefix(prefix.as_ref()?)
+            .filter(|rest| rest.contains('.'))
+            .map(str::to_owned)
     }
 }
 
-/// Empty if there is none.
-fn default_schema(connection: &Connection) -> String {
-    let address = connection.url.rsplit('@').next().unwrap_or_default();
-    let address = address.split_once("//").map_or(address, |(_, rest)| rest);
-    let path = address.split_once('/').and_then(|(_, path)| path.split([';', '?']).next());
-    let path = path.unwrap_or_default();
-    match System::from_scheme(connection.scheme()) {
-        Some(System::Postgres) => "public".to_owned(),
-        Some(System::Sqlite) => "main".to_owned(),
-        Some(System::Hive) if path.is_empty() => "default".to_owned(),
-        Some(System::Hive | System::MySql) => path.to_lowercase(),
-        _ => String::new(),
+impl<'a> Database<'a> {
+    fn new(connection: &'a str, keys: &Connection, address: &str) -> Self {
+        let path = address.split_once('/').map_or(String::new(), |(_, path)| path.to_lowercase());
+        let (default_schema, prefix) = match System::from_scheme(keys.scheme()) {
+            Some(System::Postgres) => ("public".to_owned(), Some(path + ".")),
+            Some(System::Sqlite) => ("main".to_owned(), None),
+            Some(System::Hive) if path.is_empty() => ("default".to_owned(), None),
+            Some(System::Hive | System::MySql) => (path, None),
+            _ => (String::new(), None),
+        };
+        Self { connection, default_schema, prefix }
     }
 }

@@ -13,7 +13,10 @@ use landfall_connections::{Connection, Masker};
 
 use crate::preparation::{Preparation, SecretReader};
 use crate::template::RunValues;
-use crate::{Action, Env, LostRun, Outputs, Params, ProcessSpec, SavedCheckpoints};
+use crate::{
+    Action, Env, EnvValue, LostRun, Outputs, Params, ProcessSpec, SECRET_VARIABLES,
+    SavedCheckpoints,
+};
 
 /// One execution of a task. Start from [`Attempt::new`], and set the fields that are known.
 #[derive(Clone, Debug)]
@@ -135,7 +138,10 @@ impl Attempt {
         let mut process = self.action.task().prepare(preparation)?;
         env.extend(preparation.attempt_variables().map(|(name, value)| (name.to_owned(), value)));
         if let Some(shared) = &mut process.shared {
+            let secrets = self.env.iter().filter(|(_, value)| matches!(value, EnvValue::Secret(_)));
+            let secrets = Vec::from_iter(secrets.map(|(name, _)| name.as_str())).join(",");
             shared.process.env.splice(..0, env.clone());
+            shared.process.env.push((SECRET_VARIABLES.to_owned(), secrets));
         }
         Ok(ProcessSpec { env: [env, process.env].concat(), ..process })
     }

@@ -31,6 +31,7 @@ pub fn validate_condition(condition: &str, context: &ValidationContext<'_>) -> O
     let TemplateError { message, hint } = scope.dry_run_branch(condition).err()?;
     let usual =
         "write it without `{{ }}`, like `outputs.count.rows > 0` or `ds == (ds | month_end)`";
+    let hint = hint.filter(|_| !condition.contains("{{"));
     Some(Problem { key: vec!["if".to_owned()], message, hint: hint.or(Some(usual.to_owned())) })
 }
 

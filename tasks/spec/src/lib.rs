@@ -36,7 +36,9 @@ pub use preparation::LostRun;
 pub use preview::{Preview, PreviewColumn, escape_formula};
 pub use probe::{Probe, ProbeQuery, Probes};
 pub use problem::Problem;
-pub use process::{MAX_ARGUMENT_BYTES, ProcessSpec, SHARED_SOCKET, SharedProcess, THIS_PROGRAM};
+pub use process::{
+    MAX_ARGUMENT_BYTES, ProcessSpec, SECRET_VARIABLES, SHARED_SOCKET, SharedProcess, THIS_PROGRAM,
+};
 pub use result::{
     Artifacts, AttemptResult, JobReport, MAX_ARTIFACT_BYTES, MAX_OUTPUT_BYTES, Outputs, Usage,
     WaitProgress,

@@ -13,6 +13,8 @@ pub const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// The environment variable with the address of a [`SharedProcess`].
 pub const SHARED_SOCKET: &str = "LANDFALL_SHARED_SOCKET";
+/// The variable that tells a [`SharedProcess`] which of its variables are secrets, with commas.
+pub const SECRET_VARIABLES: &str = "LANDFALL_SECRET_VARIABLES";
 
 #[derive(Default)]
 pub struct ProcessSpec {

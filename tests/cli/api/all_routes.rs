@@ -5,6 +5,7 @@ use std::io::{Read as _, Write as _};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt as _;
 
+use landfall_testing::eventually_blocking;
 use serde_json::{Value, json};
 
 use super::node::*;
@@ -184,9 +185,20 @@ fn pages_give_each_item_once_whatever_its_name() {
 #[test]
 fn secrets_are_masked_in_replies_and_in_the_audit_log() {
     let node = Node::with(&[("orders", ORDERS)]);
-    let run = node.json(&format!("trigger orders --wait --param region={SECRET}+{ADMIN}"));
-    assert_eq!(run["params"], json!({"region": "***+***"}));
-    assert_eq!(node.output("logs orders/extract"), "extracting ***+***\n");
+    for value in [SECRET, ADMIN, &format!("{SECRET}+{ADMIN}")] {
+        assert_fails(
+            node.run(&format!("trigger orders --param region={value}")),
+            2,
+            "holds one of",
+        );
+    }
+    // A value may become a secret after it was stored.
+    node.output("trigger orders --wait --param region=later-a-password");
+    node.sandbox.write("password", "later-a-password");
+    node.sandbox.write("landfall.yaml", "connections: {shop: {url: 'mysql://a@b/c', password: {env: SHOP_PASSWORD}}, new: {url: 'mysql://a@b/d', password: {file: password}}}");
+    eventually_blocking("a masked parameter", || {
+        (node.get("runs/1")["params"] == json!({"region": "***"})).then_some(())
+    });
     assert_refused(node.call(ADMIN, &format!("POST {SECRET}"), Value::Null), 404, "/api/v1/***");
     let all = node.get("audit").to_string() + &node.log();
     assert!(all.contains("***+***") && !all.contains(SECRET) && !all.contains(ADMIN), "{all}");

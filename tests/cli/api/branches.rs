@@ -55,21 +55,21 @@ fn one_arm_runs_and_the_join_follows_it_also_across_a_crash() {
 #[test]
 fn the_forecast_learns_the_arm_that_runs_take() {
     let mut node = Node::with(&[("orders", &(BRANCHES.to_owned() + &tonight()))]);
-    let has_end = |node: &Node, task: &str| {
+    let starts = |node: &Node, task: &str| {
         let rows = node.get("forecast")["items"].take();
         rows.as_array()?
             .iter()
             .find(|row| row["task"] == task)
-            .map(|row| row["end_p50"] != Value::Null)
+            .map(|row| row["start_p50"] != Value::Null)
     };
     eventually_blocking("a forecast", || {
-        (node.run("forecast").status == 0 && has_end(&node, "large")?).then_some(())
+        (node.run("forecast").status == 0 && starts(&node, "large")?).then_some(())
     });
     node.output("trigger orders --wait");
     for _ in 0..2 {
         eventually_blocking("a forecast without the other arm", || {
             let is_ready = node.run("forecast").status == 0;
-            (is_ready && !has_end(&node, "large")? && has_end(&node, "join")?).then_some(())
+            (is_ready && !starts(&node, "large")? && starts(&node, "join")?).then_some(())
         });
         node.crash();
         node.restart();

@@ -218,16 +218,27 @@ fn killing_a_model_cancels_its_query_and_no_other() {
     eventually_blocking("one query", || (sleeping("model.shop.one") == 0).then_some(()));
     assert_eq!(sleeping("model.shop.other"), 1);
     assert_eq!(node.get("runs/1/instances/other")["state"], "running");
+    // The task's own name stands for all of its nodes.
+    node.output("kill analytics/models");
+    wait_for_run(&node, 1, "cancelled");
+    let cleared = node.output("clear analytics/models --dry-run");
+    assert!(cleared.contains("one") && cleared.contains("other"), "{cleared}");
 }
 
 #[test]
 #[ignore = "needs dbt and PostgreSQL: run tests/services.sh"]
-fn what_stops_dbt_is_named() {
+fn mistakes_are_named_and_no_secret_is_shown_or_kept() {
     let warehouse = Warehouse::create("errors");
     let sandbox = warehouse.project(&[("models/a.sql", "select * from {{ ref('missing') }}")], "");
     assert_fails(sandbox.run(&["validate"]), 2, "depends on a node named 'missing'");
 
-    sandbox.write("shop/models/a.sql", "select 1 as n");
+    sandbox.write("shop/models/a.sql", "select length('{{ env_var('PGPASSWORD') }}') as n");
+    let workflow = std::fs::read_to_string(sandbox.path("workflows/analytics.yaml")).unwrap();
+    sandbox.write(
+        "workflows/analytics.yaml",
+        workflow.replace("project: shop", "project: shop\n      select: a typo"),
+    );
+    assert_fails(sandbox.run(&["validate"]), 0, "criterion 'typo' does not match");
     sandbox.write("password", "a-wrong-password");
     let ran = sandbox.run(&["run", "analytics"]);
     assert!(!ran.stderr.contains("a-wrong-password"));
@@ -241,6 +252,12 @@ fn what_stops_dbt_is_named() {
         ["'mart'", "'mart_test'"].map(|name| warehouse.number(&format!("{schemas}{name}"))),
         [0, 1]
     );
+
+    sandbox.output(&["run", "analytics"]);
+    let mut search = std::process::Command::new("grep");
+    let found =
+        search.args(["-rlF", warehouse.0.password().unwrap()]).arg(sandbox.path(".landfall"));
+    assert_eq!(String::from_utf8_lossy(&found.output().unwrap().stdout), "");
 }
 
 #[test]

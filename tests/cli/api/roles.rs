@@ -43,6 +43,7 @@ const ROUTES: &[(&str, &str, AllowedRoles)] = &[
     ("POST workers/{name}/resume", "", AllowedRoles::GlobalOperator),
     ("DELETE workers/{name}", "", AllowedRoles::GlobalOperator),
     ("POST sources/{name}/push", "", AllowedRoles::GlobalOperator),
+    ("POST lineage", "", AllowedRoles::GlobalOperator),
     ("POST workflows/{name}/pause", "", AllowedRoles::OwningOperator),
     ("POST workflows/{name}/resume", "", AllowedRoles::OwningOperator),
     (

@@ -123,13 +123,14 @@ impl SchedulerState {
     }
 
     fn starting_points(&self, runs: &[RunKey], clear: &Clear) -> Result<Reached, Refusal> {
-        let named: HashSet<&String> = clear.tasks.iter().collect();
+        let named: HashSet<&str> = clear.tasks.iter().map(String::as_str).collect();
         let (mut chosen, mut unseen) = (Reached::new(), named.clone());
         for instance in runs.iter().flat_map(|run| &self.runs[run].instances) {
-            unseen.remove(&instance.task);
+            unseen.remove(&*instance.task);
             let has_failed =
                 matches!(instance.state, InstanceState::Failed | InstanceState::Cancelled);
-            if (named.is_empty() || named.contains(&instance.task))
+            let written = self.written_name(&self.runs[&instance.run].run.workflow, &instance.task);
+            if (named.is_empty() || named.contains(&*instance.task) || named.contains(written))
                 && (has_failed || !clear.only_failed)
             {
                 chosen.entry(instance.run).or_default().insert(instance.task.clone());

@@ -20,9 +20,14 @@ impl SchedulerState {
     ) -> Result<Reply> {
         self.load_run_to_change(run).await?;
         let live = &self.runs[&run];
-        let only = task.map(|task| live.position(task)).transpose()?;
-        let positions =
-            self.unfinished(run).filter(|&position| only.is_none_or(|only| only == position));
+        task.map(|task| live.position(task)).transpose()?;
+        let is_chosen = |&position: &usize| {
+            let own = &live.instances[position].task;
+            task.is_none_or(|name| {
+                name == own || name == self.written_name(&live.run.workflow, own)
+            })
+        };
+        let positions = self.unfinished(run).filter(is_chosen);
         let positions: Vec<usize> = positions.collect();
         for instance in positions.iter().map(|&position| &live.instances[position]) {
             self.must_own_task(

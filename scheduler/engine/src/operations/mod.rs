@@ -34,6 +34,11 @@ const MAX_PARAMS_BYTES: usize = 64 << 10;
 const MAX_OPEN_INSTANCES: usize = 500_000;
 
 impl SchedulerState {
+    /// Returns the other name that selects a task: that of a `dbt` task means each of its nodes.
+    fn written_name<'a>(&'a self, workflow: &str, task: &'a str) -> &'a str {
+        self.current.as_ref().map_or(task, |current| current.project.written_name(workflow, task))
+    }
+
     pub async fn apply(&mut self, actor: &Actor, command: Command, now: Moment) -> Result<Reply> {
         self.reject_if_observed(&command).await?;
         let reply = match command {

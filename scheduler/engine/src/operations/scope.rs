@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use landfall_project::{Project, Sources};
-use landfall_spec::Masker;
 use landfall_store::{ReleaseFile, RunParams};
 
 use crate::error::Result;
@@ -41,8 +40,9 @@ impl SchedulerState {
         let Some(current) = self.current.as_ref().filter(|_| !params.is_empty()) else {
             return Ok(());
         };
-        let mut masker = Masker::default();
-        masker.add_named(&current.project.named_secrets, &self.engine.settings().project_folder);
+        let mut masker = self.engine.settings().masker.clone();
+        current.project.mask_secrets(&mut masker, &self.engine.settings().project_folder);
+        let masker = masker.without_short_secrets();
         match params.iter().find(|(_, value)| masker.mask(value) != **value) {
             Some((name, _)) => Err(Refusal::Invalid(format!(
                 "parameter `{name}` holds one of the project's secrets; pass it under `env`"

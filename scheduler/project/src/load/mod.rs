@@ -146,6 +146,7 @@ fn load_with(
     table_slas::apply(&mut drafts, &shared, &report);
     deadlines::check(&graph, &drafts, &report);
     table_order::check(&graph, &drafts, &writers, &report);
+    table_needs::unify_spellings(&mut drafts, &writers);
     links::report_unresolved(unresolved, &drafts, &shared, broken, &report);
 
     let is_rejected =

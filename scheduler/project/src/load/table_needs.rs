@@ -1,9 +1,9 @@
 //! Resolves `needs: auto` and `{table: NAME}` to the tasks that write those tables.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use landfall_model::table::Table;
+use landfall_model::table::{Lineage, Table};
 use landfall_scheduler::workflow::{Need, Window};
 use petgraph::graph::NodeIndex;
 use petgraph::visit::EdgeRef;
@@ -89,6 +89,37 @@ pub(super) fn resolve<'a>(
         }
     }
     writers
+}
+
+/// Gives one spelling to a table that tasks spell in several ways, so that `orders` and
+/// `public.orders` are one table in the lineage graph as they are in the dependencies.
+pub(super) fn unify_spellings(drafts: &mut [WorkflowDraft], writers: &Writers<'_>) {
+    let lineages = drafts.iter().flat_map(|draft| &draft.tasks).map(|draft| &draft.task.lineage);
+    let named: HashSet<_> =
+        lineages.flat_map(|lineage| lineage.reads.iter().chain(&lineage.writes)).collect();
+    let mut spellings = HashMap::<_, Vec<_>>::new();
+    named
+        .iter()
+        .for_each(|&table| spellings.entry(writers.canonical(table)).or_default().push(table));
+    let mut changes = HashMap::new();
+    for (canonical, tables) in spellings {
+        let is_renamed = |table: &&Table| table.name != canonical.name;
+        if tables.len() > 1
+            || tables.iter().any(is_renamed) && named.contains(&Table::named(&canonical.name))
+        {
+            changes.extend(tables.into_iter().map(|table| (table.clone(), canonical.clone())));
+        }
+    }
+    for draft in
+        drafts.iter_mut().flat_map(|draft| &mut draft.tasks).filter(|_| !changes.is_empty())
+    {
+        let Lineage { reads, writes, is_unknown } = std::mem::take(&mut draft.task.lineage);
+        let unified = |table: Table| changes.get(&table).cloned().unwrap_or(table);
+        draft.task.lineage = Lineage {
+            is_unknown,
+            ..Lineage::new(reads.into_iter().map(unified), writes.into_iter().map(unified))
+        };
+    }
 }
 
 /// Spells out `auto`, which leaves a table to a need that names it.

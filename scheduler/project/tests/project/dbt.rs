@@ -114,3 +114,11 @@ fn with_auto_each_node_waits_for_what_it_reads() {
     assert_eq!(needs(&project, "b"), ["a", "orders"]);
     assert_eq!(needs(&project, "report"), ["b"]);
 }
+
+#[test]
+fn a_condition_applies_to_every_node() {
+    let tasks = "  models: {dbt: {project: shop}, needs: load, if: outputs.load.rows > 0}";
+    let project = load(tasks, &[node("a", &[], json!({})), node("b", &["a"], json!({}))]).unwrap();
+    assert!(["a", "b", "models"].iter().all(|name| task(&project, name).condition().is_some()));
+    assert_eq!(needs(&project, "b"), ["load", "a"]);
+}

@@ -195,3 +195,29 @@ fn warnings_agree_with_a_plain_search_on_a_random_graph() {
     let expected: Vec<_> = expected.iter().map(String::as_str).collect();
     assert_matches(&load("", &[("w", &text)]).warnings, &expected);
 }
+
+#[test]
+fn a_table_with_and_without_its_default_schema_is_one_table() {
+    let tasks = [
+        ("a", "INSERT INTO orders SELECT * FROM raw"),
+        ("b", "INSERT INTO sums SELECT * FROM public.orders"),
+    ];
+    let tasks = tasks.map(|(name, query)| format!("  {name}: {}\n", sql(query, "needs: auto")));
+    let project = load(SETTINGS, &[("w", &format!("tasks:\n{}", tasks.concat()))]);
+    let names = Vec::from_iter(project.tables().tables().iter().map(|table| &*table.id));
+    assert_eq!(names, ["public.orders", "raw", "sums"]);
+}
+
+#[test]
+fn a_writer_is_found_through_another_login_and_under_its_databases_name() {
+    let settings =
+        format!("{SETTINGS}\n  reader: {{url: 'postgres://reader@db/mart?sslmode=require'}}");
+    let reader = "{sql: {connection: reader, query: 'SELECT * FROM mart.stg.q'}, needs: auto}";
+    let tasks = format!(
+        "tasks:\n  a: {}\n  b: {reader}",
+        sql("INSERT INTO stg.q VALUES (1)", "retries: 0")
+    );
+    let project = load(&settings, &[("w", &tasks)]);
+    assert_eq!(task(&project, "w", "b").needs.len(), 1);
+    assert_eq!(project.tables().tables().len(), 1);
+}

@@ -90,11 +90,7 @@ impl Graph {
 
     /// Returns, for each of the nodes that one invocation runs, those of them that it waits for.
     /// As in dbt, an edge passes through whatever is not run.
-    pub fn edges(
-        &self,
-        is_run: impl Fn(&str) -> bool,
-        is_build: bool,
-    ) -> HashMap<&str, Vec<&str>> {
+    pub fn edges(&self, is_run: impl Fn(&str) -> bool, is_build: bool) -> HashMap<&str, Vec<&str>> {
         let is_run: Vec<bool> = self.ids.iter().map(|id| is_run(id)).collect();
         let mut waits: Vec<Vec<usize>> = vec![Vec::new(); self.ids.len()];
         for &node in &self.order {

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use landfall_spec::SECRET_VARIABLES;
 use landfall_spec::tasks::dbt::DbtCommand;
 use tokio::net::unix::pipe::Receiver;
 use tokio::process::Child;
@@ -110,11 +111,20 @@ pub fn scratch_folder() -> io::Result<PathBuf> {
 /// Saves what dbt parsed, which shortens its next start in this release. A task that runs as
 /// another user cannot, and dbt then parses the whole project each time.
 pub fn keep_parse_state(command: &DbtCommand, scratch: &Path) {
-    if let Some(kept) = parse_state(command) {
-        let state = scratch.join("target").join(PARSE_STATE);
+    let state = scratch.join("target").join(PARSE_STATE);
+    if let Some(kept) = parse_state(command)
+        && fs::read(&state).is_ok_and(|bytes| !holds_secret(&bytes))
+    {
         let _ = fs::set_permissions(&state, fs::Permissions::from_mode(0o600));
         let _ = fs::rename(state, kept);
     }
+}
+
+/// dbt records the value of each variable that a model reads.
+fn holds_secret(bytes: &[u8]) -> bool {
+    let names = std::env::var(SECRET_VARIABLES).unwrap_or_default();
+    let mut secrets = names.split(',').filter_map(|name| std::env::var(name).ok());
+    secrets.any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
 }
 
 fn parse_state(command: &DbtCommand) -> Option<PathBuf> {

@@ -20,12 +20,14 @@ import networkx
 from dbt.adapters.factory import get_adapter
 from dbt.task.build import BuildTask
 from dbt_common.events.base_types import EventLevel
+from dbt_common.events.event_manager_client import get_event_manager
 from dbt_common.events.functions import fire_event
 from dbt_common.events.types import Note
 from dbt_common.exceptions import DbtRuntimeError
 
 KINDS = ("model", "seed", "snapshot", "test")
 PASSING = ("success", "pass", "warn", "no-op")
+UNMATCHED_SELECTION = "NoNodesForSelectionCriteria"
 CANCEL_INTERVAL_SECONDS = 0.5
 
 
@@ -224,9 +226,14 @@ def in_background(function: Any, *arguments: Any) -> None:
 def get_graph_queue(task: Any) -> RequestQueue:
     for name in ("selector", "SELECTOR"):
         object.__setattr__(task.args, name, os.environ.get("LANDFALL_DBT_SELECTOR"))
+    events: list[Any] = []
+    get_event_manager().add_callback(events.append)
     original = ORIGINAL_GET_GRAPH_QUEUE(task)
+    get_event_manager().callbacks.remove(events.append)
     if path := os.environ.get("LANDFALL_DBT_DESCRIBE"):
-        text = json.dumps(describe(task, original.graph), default=str)
+        warnings = {event.info.msg for event in events if event.info.name == UNMATCHED_SELECTION}
+        graph = {**describe(task, original.graph), "warnings": sorted(warnings)}
+        text = json.dumps(graph, default=str)
         with open(path, "w", encoding="utf-8") as file:
             file.write(text)
         os._exit(0)

@@ -68,7 +68,9 @@ impl<'a> Script<'a> {
             let text = self.take(length);
             match (token, text) {
                 (Token::Symbol, ";") => {
-                    let is_enclosed = parentheses > 0 || in_body || in_comment;
+                    // Hive's clients do not count parentheses, and a setting's value may have one.
+                    let in_parentheses = parentheses > 0 && self.lexer.dialect != Dialect::Hive;
+                    let is_enclosed = in_parentheses || in_body || in_comment;
                     if !(is_enclosed || self.delimiter.is_some() && statement.may_have_body()) {
                         break;
                     }

@@ -112,9 +112,11 @@ fn own_runs_are_sent_in_order_through_an_outage_and_a_crash() {
     );
 }
 
-/// No package ships the schemas, so this needs a folder with copies, and does nothing without one.
+/// No package ships the schemas, so this needs a folder with copies.
 fn check_against_published_schemas(events: &[Value]) {
-    let Ok(folder) = std::env::var("LANDFALL_TEST_OPENLINEAGE_SCHEMAS") else { return };
+    let Ok(folder) = std::env::var("LANDFALL_TEST_OPENLINEAGE_SCHEMAS") else {
+        return eprintln!("there is no folder of OpenLineage's schemas, so they were not checked");
+    };
     let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
     compiler.enable_format_assertions();
     for file in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {

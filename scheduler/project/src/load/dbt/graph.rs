@@ -7,6 +7,9 @@ use serde_json::Value;
 pub(super) struct Graph {
     pub threads: u32,
     pub has_end_hooks: bool,
+    /// Of selections that match no node.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// Each comes after those that it needs.
     pub nodes: Vec<GraphNode>,
 }

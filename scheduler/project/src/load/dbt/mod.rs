@@ -73,6 +73,10 @@ impl<'a> Expansion<'a> {
     fn add(mut self, graph: &Graph, report: &Reporter) {
         let own_name = self.whole.task.name.clone();
         let pool = format!("dbt.{}.{own_name}", self.draft.workflow.name);
+        graph
+            .warnings
+            .iter()
+            .for_each(|warning| report.warn(self.location, format!("dbt: {warning}"), ""));
         let mut names = HashMap::new();
         for node in &graph.nodes {
             let name = self.free_name(node);
@@ -97,12 +101,7 @@ impl<'a> Expansion<'a> {
         }
         let mut finish = self.part(&own_name, DbtStep::Finish, false);
         finish.declared_needs.extend(needs);
-        finish.task = Task {
-            when: When::default(),
-            branching: None,
-            pools: Vec::new(),
-            ..self.whole.task.clone()
-        };
+        finish.task = Task { when: When::default(), pools: Vec::new(), ..self.whole.task.clone() };
         self.draft.tasks[self.position] = finish;
         self.draft.pools.push((pool, graph.threads));
         // Two runs would replace the tables that each other's later models read.
@@ -128,7 +127,9 @@ impl<'a> Expansion<'a> {
     /// templates read their outputs. With `auto`, each node waits for the tables that it reads.
     fn part(&self, name: &str, step: DbtStep, is_first: bool) -> TaskDraft {
         let mut draft = self.whole.clone();
-        let mut has_needs = is_first;
+        // Every part keeps the task's `if`, so that none runs as a join.
+        let condition = draft.task.condition();
+        let mut has_needs = is_first || condition.is_some_and(|own| own.text.contains("outputs"));
         let is_auto =
             |need: &DeclaredNeed| matches!(&need.upstream, Upstream::Task(name) if name == AUTO);
         let has_auto =
@@ -153,7 +154,6 @@ impl<'a> Expansion<'a> {
         draft.task = Task {
             name: name.to_owned(),
             when: if is_first { draft.task.when } else { When::default() },
-            branching: draft.task.branching.filter(|_| is_first),
             sla: None,
             renamed_from: Vec::new(),
             lineage: Lineage::default(),

@@ -384,6 +384,9 @@ impl Reader {
             let [only] = &sources[..] else { return None };
             targets.extend(only.table.clone());
         }
+        if nodes.iter().any(|node| node.keyword() == Keyword::RETURNING) {
+            self.change(&sources, &targets, Effect::Read)?;
+        }
         self.change(&sources, &targets, Effect::Delete)
     }
 

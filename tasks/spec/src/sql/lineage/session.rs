@@ -46,14 +46,16 @@ impl Session {
             _ => self.variables.fill(sql),
         };
         let (tokens, is_whole) = tree::tokenize(&sql, self.dialect);
-        if self.dialect.has_variables()
-            && matches!(tokens.first(), Some(Token::Word(word)) if word.value.eq_ignore_ascii_case("SET"))
-        {
+        let is_setting = self.dialect.has_variables()
+            && matches!(tokens.first(), Some(Token::Word(word)) if word.value.eq_ignore_ascii_case("SET"));
+        if is_setting {
             self.variables.define(&sql);
         }
         let (effects, mut is_understood) = statement::effects(&tokens, is_whole, self.dialect);
         // The statements that follow may be the rest of a routine's body.
         is_understood &= kind != StatementKind::Compound;
+        // An apostrophe in a value, as in a job's name, hides the statements up to the next one.
+        is_understood &= !(is_setting && sql.matches(';').chain(sql.matches(r"\073")).count() > 1);
         if !is_understood {
             self.found.set_unknown(format!("the statement on line {line} is not understood"));
         }

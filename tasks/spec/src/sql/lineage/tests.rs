@@ -147,6 +147,7 @@ fn hive_and_spark_statements() {
     ALTER TABLE t EXCHANGE PARTITION (ds = '1') WITH TABLE a; ALTER TABLE u DROP IF EXISTS PARTITION (ds < '1'); ALTER TABLE u ADD PARTITION (ds = '1') LOCATION '/x'; ALTER TABLE u REPLACE COLUMNS (x int) => a > t
     CREATE EXTERNAL TABLE IF NOT EXISTS t (m map<string, array<struct<a:int>>> COMMENT '说明; from x') PARTITIONED BY (ds string) CLUSTERED BY (m) INTO 4 BUCKETS STORED AS INPUTFORMAT 'i' OUTPUTFORMAT 'o' TBLPROPERTIES ('a' = 'b') => > t
     CREATE TABLE t USING parquet OPTIONS (a 'b') AS SELECT * FROM a; CREATE TABLE u STORED AS ORC AS SELECT * FROM b; CREATE TABLE v LIKE c STORED AS ORC => a b c > t u v
+    SET name=a's; INSERT INTO t SELECT * FROM a; SET other=b's; SELECT 1 => ?
     SET hive.exec.parallel=true; set mapred.job.name=a(b; ADD JAR hdfs:///lib/u-1.0.jar; CREATE TEMPORARY FUNCTION f AS 'F'; DELETE JAR /a.jar; DROP TEMPORARY MACRO m; RESET => >
     SET hivevar:db=ods; SET t = ${db}.orders; INSERT OVERWRITE TABLE ${hivevar:db}.t PARTITION (ds = ${day}) SELECT * FROM ${hiveconf:t} WHERE ds = '${day}' AND x IN ${list} LIMIT ${n} => ods.orders > ods.t
     USE ${db}; SELECT * FROM a, ods.b => ods.b > ?
@@ -181,7 +182,7 @@ fn statements_of_single_databases() {
     CREATE PROCEDURE p() BEGIN DELETE FROM a; END => ?";
     check(&[MySql], cases);
     let cases = r#"
-    WITH gone AS (DELETE FROM a USING b WHERE a.id = b.id RETURNING *) INSERT INTO t SELECT * FROM gone => b > t
+    WITH gone AS (DELETE FROM a USING b WHERE a.id = b.id RETURNING *) INSERT INTO t SELECT * FROM gone => a b > t
     INSERT INTO t AS x SELECT DISTINCT ON (id) j ->> 'k', n::numeric(9, 2), s::character varying(3), d::timestamp(3) with time zone, ARRAY[1, 2] FROM ONLY "A" WHERE n = ANY (m) ON CONFLICT (id) DO UPDATE SET n = excluded.n RETURNING id => a > t
     SELECT * INTO t FROM a; SELECT * INTO TEMP x FROM b; SELECT FROM x, pg_temp.y => a b > t
     COPY t (n) FROM '/in.csv' CSV; COPY a TO STDOUT; COPY (SELECT * FROM b) TO '/out' => a b > t
