@@ -23,7 +23,7 @@ mod yaml;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
 pub use load::DbtRequest;
-pub use load::meta_sla::parse_sla;
+pub use load::meta::{parse_owner, parse_sla};
 pub use monitoring::{Heartbeat, LogRule, Monitoring, Pattern};
 pub use observed::{
     Airflow, AirflowLogin, LineageBackend, OPENLINEAGE, ObservedSource, ObservedTask,

@@ -8,7 +8,7 @@ mod deadlines;
 mod defaults;
 mod files;
 mod links;
-pub(crate) mod meta_sla;
+pub(crate) mod meta;
 mod names;
 mod observed;
 mod paths;

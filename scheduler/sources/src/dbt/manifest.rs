@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use landfall_model::time::Moment;
-use landfall_project::{parse_name, parse_sla};
+use landfall_project::{parse_owner, parse_sla};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -129,11 +129,6 @@ impl NodeKeys {
         }
         Ok((node, self.depends_on.and_then(|own| own.nodes).unwrap_or_default()))
     }
-}
-
-fn parse_owner(written: &Value) -> Result<String, String> {
-    let name = written.get("name").unwrap_or(written).as_str().ok_or("expected a name")?;
-    parse_name(name).map_err(|error| error.to_string())
 }
 
 /// Returns the largest package on which no other depends.

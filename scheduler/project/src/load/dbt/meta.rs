@@ -4,15 +4,12 @@ use landfall_scheduler::workflow::Sla;
 use serde_json::Value;
 
 use super::graph::GraphNode;
-use crate::load::meta_sla::parse_sla;
+use crate::load::meta::{parse_owner, parse_sla};
 use crate::report::{Location, Reporter};
-use crate::spec::values::parse_name;
 
 /// Other tools use the same key in other forms, so one that is not a name is only a warning.
 pub(super) fn owner(node: &GraphNode, location: Location, report: &Reporter) -> Option<String> {
-    let written = node.owner.as_ref()?;
-    let name =
-        written.get("name").unwrap_or(written).as_str().and_then(|name| parse_name(name).ok());
+    let name = parse_owner(node.owner.as_ref()?).ok();
     if name.is_none() {
         let message = format!("the `meta.owner` of `{}` is not a name, and is ignored", node.name);
         report.warn(location, message, "write `owner: NAME`, or put that under `meta.landfall`");

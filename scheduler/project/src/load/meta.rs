@@ -1,11 +1,18 @@
-//! Reads an SLA that is written outside the project's files, such as in a dbt node's `meta`.
+//! Reads an owner or an SLA that is written outside the project's files, such as in a dbt node's `meta`.
 
 use landfall_scheduler::workflow::Sla;
 use serde_json::{Value, json};
 
 use super::task::read_sla;
 use crate::report::{FileId, Reporter};
+use crate::spec::values::parse_name;
 use crate::yaml::{decode, parse};
+
+/// Takes a name, or an object with a `name`, as dbt writes the owner of a group.
+pub fn parse_owner(written: &Value) -> Result<String, String> {
+    let name = written.get("name").unwrap_or(written).as_str().ok_or("expected a name")?;
+    parse_name(name).map_err(|error| error.to_string())
+}
 
 /// Takes the keys of a task's `sla`, or just the time of day of its `by`.
 pub fn parse_sla(written: &Value) -> Result<Sla, String> {
