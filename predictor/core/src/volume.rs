@@ -25,7 +25,7 @@ const QUARTILE_OF_STEPS: f64 = 1.627;
 const MAX_DISTANCE_DAYS: f64 = 35.0;
 
 struct Point {
-    /// Days after the judged date.
+    /// Days after the checked date.
     day: f64,
     weekday: usize,
     value: f64,
@@ -75,7 +75,7 @@ pub fn bounds(past: &[PastVolume], ds: Date) -> Option<VolumeBounds> {
     })
 }
 
-/// Moves each point along the trend to the judged date. Runs that are seven apart share a weekday
+/// Moves each point along the trend to the checked date. Runs that are seven apart share a weekday
 /// if they are daily, and a change of level affects only a few such pairs.
 fn remove_trend(points: &mut [Point]) {
     let pairs = points.iter().zip(points.iter().skip(7)).filter(|(from, to)| to.day > from.day);
@@ -144,7 +144,7 @@ mod tests {
         runs.map(|(day, rows)| PastVolume { ds: date(day), rows, is_confirmed: false }).collect()
     }
 
-    /// The days on which each run, judged by those before it, is an anomaly.
+    /// The days on which each run, compared with those before it, is an anomaly.
     fn anomalies(days: usize, rows: impl Fn(usize) -> u64) -> Vec<usize> {
         let runs = past((0..days).map(|day| rows(day) * [100, 93, 108, 97, 104][day % 5] / 100));
         let is_anomaly = |&day: &usize| {

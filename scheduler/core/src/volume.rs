@@ -3,7 +3,7 @@
 use jiff::civil::Date;
 use serde::Deserialize;
 
-/// How many runs before the judged one a model is given.
+/// How many runs before the checked one a model is given.
 pub const RUNS_LEARNED: usize = 56;
 
 /// Returns the bounds for a business date, or `None` if the past does not tell.

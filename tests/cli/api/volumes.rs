@@ -65,7 +65,7 @@ fn a_foreground_run_is_judged_by_imported_counts_of_its_weekday() {
     let run = |ds| sandbox.run(&["run", ".", "orders", "--ds", ds, "--param", "rows=110"]);
     assert_eq!(run("2026-03-29").status, 0);
     assert_fails(run("2026-03-30"), 1, "too few rows: 110, where about 5000 are usual");
-    // A date before the history is judged by the runs after it.
+    // A date before the history is compared with the runs after it.
     assert_fails(run("2026-02-25"), 1, "too few rows");
     let exported = sandbox.output(&["export", "."]);
     assert!(exported.contains(",rows_written") && exported.contains(",5000"), "{exported}");

@@ -1,7 +1,7 @@
 //! Compares the rows of a successful attempt with their usual number, before its end is recorded.
 //!
-//! The past is read from the store each time. So no dependant starts before the verdict, and a
-//! restart, a takeover or `landfall run` judges as a long-running service does.
+//! The past is read from the store each time. So no dependant starts before the check, and a
+//! restart, a takeover or `landfall run` checks as a long-running service does.
 
 use std::time::Duration;
 

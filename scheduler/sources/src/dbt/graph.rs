@@ -167,7 +167,8 @@ impl Graph {
     }
 }
 
-/// Sorts nodes so that each follows its parents. The error is a node on a cycle.
+/// Sorts nodes by depth, so that each follows its parents. The error is a node on a cycle.
+/// petgraph's `toposort` would not put the deepest nodes last, which a run's steps rely on.
 pub(super) fn parents_first(parents: &[&[usize]]) -> Result<Vec<usize>, usize> {
     let mut children = vec![Vec::new(); parents.len()];
     for (node, own) in parents.iter().enumerate() {
