@@ -192,7 +192,7 @@ fn a_dropped_column_stays_a_risk_while_the_task_that_needs_it_runs() {
     node.sandbox.write("open", "");
     let mut checks = 0;
     eventually_blocking("the failure", || {
-        let row = node.get("forecast?workflow=orders&task=load")["items"][0].take();
+        let row = node.get("forecast?workflow=orders&task=load")["items"][0].clone();
         let is_alerting = are_both_firing();
         let state = node.get(&format!("runs/{run}/instances/load"))["state"].take();
         if state == "running" {
