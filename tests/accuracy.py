@@ -31,6 +31,7 @@ WITH_FAILURES = {"bitcoin-ci"}
 COVERAGE = (0.72, 0.93)
 WAREHOUSE_SEEDS = range(1, 6)
 CLUSTER_SEEDS = range(1, 4)
+FAN_OUT_SEEDS = range(1, 4)
 CLUSTER_NIGHTS = [f"{date(2026, 4, 27) + timedelta(day)}T00:00:00+08:00" for day in range(14)]
 # The pools that a what-if resizes, and by what factor.
 RESIZES = {
@@ -180,6 +181,23 @@ def warnings(landfall: Path, shared: Path, folder: Path) -> list[Figure]:
     ]
 
 
+def fan_outs(landfall: Path, shared: Path, seed: int, scratch: Path) -> list[Figure]:
+    """Run ends as forecast at midnight, before any list or branch is known."""
+    folder = scratch / f"fan-outs-{seed}"
+    history, rows, ran = folder / "history.csv", folder / "midnight.csv", folder / "ran.csv"
+    run(sys.executable, Path(__file__).with_name("fan_outs.py"), folder, str(seed))
+    nightly = ["--from", "2026-02-16T00:00:00Z", "--every", "24h", "--samples", "200"]
+    run(landfall, "backtest", folder, "--history", history, *nightly, "--out", rows)
+    # The scorer leaves out each run that has a skipped task.
+    lines = history.read_text().splitlines(keepends=True)
+    ran.write_text("".join(line for line in lines if ",skipped," not in line))
+    scores = json.loads(run(sys.executable, shared / "tools/score.py", ran, rows))
+    return [
+        ratio(scores, "run_end", "recent", 0.95),
+        ("run_end coverage", scores["run_end"]["landfall"]["coverage"], 0.75, 0.88),
+    ]
+
+
 def lineage(landfall: Path, shared: Path, scratch: Path) -> list[Figure]:
     """The shares of the SQL cases that are exactly right, and wrong without saying so."""
     lines = (shared / "lineage/cases.jsonl").read_text().splitlines()
@@ -261,6 +279,8 @@ def main() -> None:
         )
         passed.append(report("volumes cut to a tenth", averaged(list(cuts))))
         passed.append(report("lineage", lineage(landfall, shared, scratch)))
+        lists = pool.map(lambda seed: fan_outs(landfall, shared, seed, scratch), FAN_OUT_SEEDS)
+        passed.append(report("branches and fan-outs", averaged(list(lists))))
         nights = pool.map(lambda seed: cluster(landfall, shared, seed, scratch), CLUSTER_SEEDS)
         limits = {"inherited_importance": 0.8}
         passed.append(report("synthetic cluster", summed(list(nights), limits)))

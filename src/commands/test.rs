@@ -19,7 +19,7 @@ use landfall_project::{Project, Sources, TaskDetails, parse_date};
 use landfall_runner::{Runner, RunnerEvent, RunnerSettings};
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::{Need, Task, Workflow};
-use landfall_spec::{Attempt, AttemptResult, Outputs, Preview};
+use landfall_spec::{Attempt, AttemptResult, ITEM, Outputs, Preview, TEST_ITEM_ERROR};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -154,6 +154,9 @@ fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Att
         ..Attempt::new(1, details.action.clone(), files)
     };
     attempt.params.extend(arguments.params.iter().cloned());
+    if details.list.is_some() && !attempt.params.contains_key(ITEM) {
+        return Err(anyhow!(TEST_ITEM_ERROR)).bad_input();
+    }
     for connection in project.connections.values() {
         attempt.masker.add_connection(connection, &arguments.directory);
     }

@@ -26,6 +26,7 @@ mod clearing;
 mod cluster;
 mod commands;
 mod crashes;
+mod fan_out;
 pub mod fixture;
 mod inbox;
 mod job_events;

@@ -5,6 +5,9 @@ use sqlx::AnyConnection;
 use crate::statement::insert;
 use crate::{ReleaseKey, Result, Store};
 
+/// Follows a task's name to stand for all items of its list. No real name holds a `/`.
+const ALL_ITEMS: &str = "[/]";
+
 record! {
     /// A rename of a task or, without task names, of a whole workflow.
     pub struct Rename {
@@ -30,6 +33,13 @@ impl Rename {
         }
     }
 
+    /// Returns the rename of the items of this task's run-time list, such as `copy[orders]`.
+    pub fn of_items(&self) -> Self {
+        let [old_task, new_task] = [&self.old_task, &self.new_task]
+            .map(|task| Some(format!("{}{ALL_ITEMS}", task.as_ref()?)));
+        Self { old_task, new_task, ..self.clone() }
+    }
+
     /// Returns whether a task moves to another workflow. Its past instances stay in their runs.
     pub fn moves_task(&self) -> bool {
         self.old_task.is_some() && self.old_workflow != self.new_workflow
@@ -47,6 +57,10 @@ impl Store {
 pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Result<u64> {
     let (old, new) = (&rename.old_workflow, &rename.new_workflow);
     match (&rename.old_task, &rename.new_task) {
+        (Some(old_task), Some(new_task)) if old_task.ends_with(ALL_ITEMS) => {
+            let prefix = |task: &str| format!("{}[", task.trim_end_matches(ALL_ITEMS));
+            rename_items(connection, rename, &prefix(old_task), &prefix(new_task)).await?;
+        }
         (Some(_), _) if rename.moves_task() => {}
         (Some(old_task), Some(new_task)) => {
             // Attempts go first, while the instances still show which runs have both names.
@@ -77,6 +91,32 @@ pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Resu
     }
     rename_checkpoints(connection, rename).await?;
     insert(connection, "renames", std::slice::from_ref(rename), "").await
+}
+
+/// Replaces the start of each item's name, as [`add`] replaces a task's whole name.
+async fn rename_items(
+    connection: &mut AnyConnection,
+    rename: &Rename,
+    old: &str,
+    new: &str,
+) -> Result<u64> {
+    let Rename { old_workflow, new_workflow, .. } = rename;
+    for table in ["attempts", "instances"].into_iter().filter(|_| !rename.moves_task()) {
+        let text = format!(
+            "UPDATE {table} SET task = $3 || substr(task, length($2) + 1)
+             WHERE substr(task, 1, length($2)) = $2 AND run IN (
+                 SELECT id FROM runs
+                 WHERE workflow = $1 AND NOT EXISTS (
+                     SELECT 1 FROM instances other
+                     WHERE other.run = runs.id AND substr(other.task, 1, length($3)) = $3))"
+        );
+        sql!(text, old_workflow, old, new).run(&mut *connection).await?;
+    }
+    let text = "DELETE FROM marks WHERE workflow = $1 AND substr(task, 1, length($2)) = $2";
+    sql!(text, new_workflow, new).run(&mut *connection).await?;
+    let text = "UPDATE marks SET workflow = $3, task = $4 || substr(task, length($2) + 1)
+                WHERE workflow = $1 AND substr(task, 1, length($2)) = $2";
+    sql!(text, old_workflow, old, new_workflow, new).run(connection).await
 }
 
 /// Moves checkpoints to the new name, replacing any already stored under it.

@@ -4,6 +4,7 @@ use landfall_model::state::InstanceState;
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::workflow::FanOutRole;
 
 /// Returns whether each instance is skipped. `None` if only history can tell, as for one on no
 /// branch.
@@ -27,6 +28,7 @@ pub(crate) fn known_skips(graph: &InstanceGraph, dispatcher: &Dispatcher) -> Vec
             () => (!parents.contains(&None)).then_some(false),
         };
         let is_met = match graph.task(instance).condition() {
+            Some(_) if plan.fan_out_role(instance) == Some(FanOutRole::Expanded) => Some(true),
             Some(condition) if !dispatcher.is_condition_met(instance) => {
                 condition.by_date.as_ref().and_then(|rule| rule(&graph.run_of(instance).tick))
             }

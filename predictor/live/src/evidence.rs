@@ -116,6 +116,8 @@ impl Evidence {
         let mut known = started.cloned().unwrap_or_else(|| {
             let upstream = plan.upstream(instance).iter();
             let upstream =
+                upstream.filter(|&&parent| snapshot.graph.task(parent).item_of().is_none());
+            let upstream =
                 upstream.take(if has_inputs(snapshot, instance) { usize::MAX } else { 0 });
             features::of_upstream(upstream.filter_map(|&parent| {
                 self.outputs.get(&run_of(parent)?)?.get(&snapshot.graph.task(parent).name)

@@ -183,8 +183,9 @@ impl Prober {
             };
             for instance in graph.plan().instances_of(run) {
                 let task = graph.task(instance);
-                let is_over =
-                    matches!(snapshot.dispatcher.progress(instance), Progress::Ended { .. });
+                // A probe cannot read the item, so it is read once, for the whole list.
+                let is_over = task.item_of().is_some()
+                    || matches!(snapshot.dispatcher.progress(instance), Progress::Ended { .. });
                 let details = snapshot.project.task(&graph.run(run).workflow.name, &task.name);
                 let read = readings.get(&recorded.key).and_then(|tasks| tasks.get(&task.name));
                 for (name, probe) in

@@ -12,7 +12,9 @@ use crate::plan::{
     RunSettings, SlaDeadline, Tolerance, TooManyInstances,
 };
 use crate::recurrence::{Recurrences, TaskName};
-use crate::workflow::{Definitions, Need, Task, Window, Workflow, parse_mapped_name};
+use crate::workflow::{
+    Definitions, FanOutRole, Need, Task, When, Window, Workflow, parse_mapped_name,
+};
 
 /// A plan, with the runs and definitions behind its ids.
 #[derive(Clone, Debug)]
@@ -169,7 +171,16 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
         for pool in run.workflow.observed.iter().flat_map(|observed| &observed.pools_per_run) {
             self.pools.remove(pool);
         }
-        let specs: Vec<_> = run.workflow.tasks.iter().map(|task| self.spec(&run, task)).collect();
+        let mut item_limits = HashMap::new();
+        let specs = run.workflow.tasks.iter().map(|task| {
+            let spec = self.spec(&run, task);
+            let Some(fan_out) = task.fan_out else { return spec };
+            let item_limit = fan_out.max_active_items.map(|items| {
+                *item_limits.entry(fan_out.group).or_insert_with(|| self.builder.item_limit(items))
+            });
+            in_fan_out(InstanceSpec { item_limit, ..spec }, fan_out.role)
+        });
+        let specs: Vec<_> = specs.collect();
         let id = self.builder.run(name, run.tick.at, run.settings, specs)?;
         self.run_ids.insert(identity, id);
         self.runs.push(run);
@@ -198,6 +209,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
             sla_deadline,
             serial_task: (task.is_serial)
                 .then(|| self.builder.serial_task(&run.workflow.name, &task.name)),
+            ..InstanceSpec::default()
         }
     }
 
@@ -225,6 +237,8 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
         let mut bound = HashMap::<(&str, Window), ResolvedRuns>::new();
         for (position, dependent) in run.workflow.tasks.iter().enumerate() {
             let instance = self.builder.instance_at(id, position);
+            let is_expanded = dependent.fan_out.is_some_and(|own| own.role == FanOutRole::Expanded);
+            let name = &run.workflow.tasks[dependent.item_of().unwrap_or(position)].name;
             for need in &dependent.needs {
                 let is_optional = dependent
                     .branching
@@ -232,6 +246,12 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
                     .is_some_and(|own| own.optional_needs.contains(need));
                 let tolerance = is_optional
                     .then(|| if need.is_on_past() { Tolerance::Skip } else { Tolerance::Branch });
+                let tolerance = match is_expanded {
+                    true if run.workflow.is_need_on_item(need) => Some(Tolerance::Skip),
+                    // Its items apply the `when`.
+                    true if dependent.when != When::AllSucceeded => Some(Tolerance::AnyEnding),
+                    _ => tolerance,
+                };
                 let (workflow, task, window) = match need {
                     Need::OtherRuns { workflow, task, window } => (workflow, task, *window),
                     Need::SameRun { task } => {
@@ -250,7 +270,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
                 };
                 // If a task depends on its previous run, one skip must not skip all later runs.
                 let depends_on_past = window.offset < 0
-                    && self.is_recurrent((&run.workflow.name, &dependent.name), (workflow, task));
+                    && self.is_recurrent((&run.workflow.name, name), (workflow, task));
                 let mut is_bound = false;
                 for &upstream in runs {
                     // If the upstream run's release lacks the task, there is nothing to wait for.
@@ -364,6 +384,21 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
             self.lookups.insert(key, ids);
         }
         Ok(self.lookups[&key].as_deref())
+    }
+}
+
+/// Leaves the limits and the retries of a task with a run-time list to its items.
+fn in_fan_out(mut spec: InstanceSpec, role: FanOutRole) -> InstanceSpec {
+    spec.fan_out = Some(role);
+    spec.branch.has_condition |= role != FanOutRole::FixedItem;
+    let InstanceSpec { branch, fan_out, priority, sla_deadline, .. } = spec;
+    match role {
+        FanOutRole::Item | FanOutRole::FixedItem => spec,
+        // A simulation runs it once for each item, in the items' slots.
+        FanOutRole::Unexpanded => InstanceSpec { timeout: None, serial_task: None, ..spec },
+        FanOutRole::Expanded => {
+            InstanceSpec { branch, fan_out, priority, sla_deadline, ..InstanceSpec::default() }
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 
 pub mod calendar;
 pub mod dispatch;
+pub mod fan_out;
 pub mod instance_graph;
 pub mod plan;
 pub mod priority;

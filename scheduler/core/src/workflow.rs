@@ -70,6 +70,7 @@ pub struct Task {
     pub needs: Vec<Need>,
     pub when: When,
     pub branching: Option<Box<Branching>>,
+    pub fan_out: Option<FanOut>,
     /// Pool names and the slots needed in each, sorted by name.
     pub pools: Vec<(String, u32)>,
     pub queue: String,
@@ -104,6 +105,28 @@ pub struct Branching {
     /// Whether all of its needs, except on earlier periods, are optional. It is then skipped if
     /// all of those are.
     pub follows_branch: bool,
+}
+
+/// How a task takes part in a `for_each`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FanOut {
+    pub role: FanOutRole,
+    /// The position of the task that has the list or, for a list in the file, of its first item.
+    pub group: u32,
+    /// How many of the group's items may run at once in one run.
+    pub max_active_items: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FanOutRole {
+    /// A task whose list is known only at run time, in a run that has none of its items yet.
+    Unexpanded,
+    /// The same task once the run has its items. It waits for them, and runs nothing itself.
+    Expanded,
+    /// An item of such a task.
+    Item,
+    /// An item of a list in the file.
+    FixedItem,
 }
 
 /// A task's `if`. Whoever drives the dispatcher evaluates it.
@@ -243,6 +266,17 @@ impl Task {
         self.condition().is_some() || self.follows_branch()
     }
 
+    /// Whether its `for_each` is a list that is known only at run time.
+    pub fn fans_out(&self) -> bool {
+        let role = self.fan_out.map(|fan_out| fan_out.role);
+        matches!(role, Some(FanOutRole::Unexpanded | FanOutRole::Expanded))
+    }
+
+    /// For an item of such a list, the position of the task that has the list.
+    pub fn item_of(&self) -> Option<usize> {
+        self.fan_out.filter(|own| own.role == FanOutRole::Item).map(|own| own.group as usize)
+    }
+
     pub fn follows_branch(&self) -> bool {
         self.branching.as_ref().is_some_and(|branching| branching.follows_branch)
     }
@@ -255,6 +289,7 @@ impl Task {
             needs: Vec::new(),
             when: When::default(),
             branching: None,
+            fan_out: None,
             pools: Vec::new(),
             queue: DEFAULT_QUEUE.to_owned(),
             priority: 0,

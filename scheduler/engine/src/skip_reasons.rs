@@ -1,8 +1,9 @@
-//! Why the instances on a branch were skipped. Nothing stores that, so it is worked out again.
+//! Why instances on a branch or in a list were skipped. Nothing stores that, so it is worked out again.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use landfall_model::state::InstanceState;
+use landfall_scheduler::fan_out::split_item_name;
 use landfall_store::{Instance, Run, Store};
 
 use crate::error::Result;
@@ -26,7 +27,26 @@ pub(crate) async fn skip_reasons(
         scheduled_at: Some(run.tick),
         paused: false,
     };
-    let why = |instance: &Instance| {
+    let upstream_outputs = |instance: &Instance| {
+        let of = |task: &String| (task.clone(), outputs.get(task).cloned().unwrap_or_default());
+        instance.upstream.iter().map(of).collect()
+    };
+    let mut lists = HashMap::<&str, Option<HashSet<String>>>::new();
+    let mut why = |instance: &Instance| {
+        if let Some((list, _)) = split_item_name(&instance.task)
+            && let Some(task) =
+                version.workflow.tasks.iter().position(|task| task.name == list && task.fans_out())
+        {
+            let list = &version.workflow.tasks[task].name;
+            if skipped.contains_key(list) {
+                return Some(Why::UpstreamSkipped { skipped: vec![name(list)] });
+            }
+            let listed = lists.entry(list).or_insert_with(|| {
+                let items = version.items(task, run, &upstream_outputs(instance)).ok()??;
+                Some(items.into_iter().map(|(name, _)| name).collect())
+            });
+            return (!listed.as_ref()?.contains(&instance.task)).then_some(Why::NotListed);
+        }
         let position = instance.position as usize;
         let task = version
             .workflow
@@ -36,15 +56,11 @@ pub(crate) async fn skip_reasons(
         let before = Vec::from_iter(
             instance.upstream.iter().filter(|task| skipped.contains_key(task)).map(name),
         );
-        let own = || {
-            instance
-                .upstream
-                .iter()
-                .map(|task| (task.clone(), outputs.get(task).cloned().unwrap_or_default()))
-                .collect()
-        };
         // The outputs of other runs are not at hand, so a condition that reads them gives an error.
-        match (version.is_condition_met(position, run, own), task.condition()) {
+        match (
+            version.is_condition_met(position, run, || upstream_outputs(instance)),
+            task.condition(),
+        ) {
             (Ok(true) | Err(_), _) if !before.is_empty() => {
                 Some(Why::UpstreamSkipped { skipped: before })
             }

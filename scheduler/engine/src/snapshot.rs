@@ -112,6 +112,7 @@ impl Snapshot {
                 active: active.iter().filter_map(|&run| self.key_of(run)).collect(),
             },
             Waiting::SerialTask { current } => Why::SerialTask { current: self.name_of(current) },
+            Waiting::ItemLimit { limit } => Why::ItemLimit { limit },
             Waiting::PoolTooSmall { pool } => Why::PoolTooSmall { pool: pool_name(pool) },
             Waiting::PoolFull { pool, ahead } => Why::PoolFull { pool: pool_name(pool), ahead },
             Waiting::SlotsReserved { pool, more_urgent } => {

@@ -28,6 +28,7 @@ pub enum Why {
     Observed,
     RunLimit { active: Vec<RunKey> },
     SerialTask { current: InstanceName },
+    ItemLimit { limit: u32 },
     PoolTooSmall { pool: String },
     PoolFull { pool: String, ahead: usize },
     Gathering { pool: String, more_urgent: InstanceName },
@@ -39,6 +40,7 @@ pub enum Why {
     Starting,
     ConditionFalse { condition: String },
     UpstreamSkipped { skipped: Vec<InstanceName> },
+    NotListed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +107,9 @@ impl Why {
                 "its task keeps a position in its source, so it runs one at a time; \
                  it waits for {current}"
             ),
+            Self::ItemLimit { limit } => {
+                write!(out, "its task is at `max_active_items`, with {limit} running")
+            }
             Self::PoolTooSmall { pool } => write!(out, "it needs more slots than `{pool}` has"),
             Self::PoolFull { pool, ahead } => {
                 write!(out, "pool `{pool}` is full, with {ahead} ahead of it")
@@ -134,6 +139,7 @@ impl Why {
             Self::UpstreamSkipped { skipped } => {
                 write!(out, "it was skipped with {}", listed(skipped))
             }
+            Self::NotListed => out.write_str("it is no longer in its task's list"),
             Self::Starting => out.write_str("it is about to start"),
         }
     }

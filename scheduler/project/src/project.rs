@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use landfall_connections::{Connection, Masker, SecretSource};
 use landfall_model::time::Moment;
+use landfall_scheduler::fan_out::split_item_name;
 use landfall_scheduler::table_graph::TableGraph;
 use landfall_scheduler::volume::OnVolumeAnomaly;
 use landfall_scheduler::workflow::{Definitions, Need};
@@ -66,6 +67,8 @@ pub struct TaskDetails {
     /// The owner whose account and secrets it uses. That is its own, except that a dbt node cannot
     /// gain another's rights by naming them in its `meta`.
     pub acts_for: Option<String>,
+    /// The expression of a `for_each` whose list is known only at run time.
+    pub list: Option<String>,
     pub params: Params,
     pub env: Env,
     pub probes: Probes,
@@ -203,15 +206,24 @@ impl Project {
         })
     }
 
-    /// Returns the name under which a task was written: for a dbt node, that of its `dbt` task.
+    /// Returns the name under which a task was written: for a dbt node, that of its `dbt` task,
+    /// and for an item of a run-time list, that of the task with the list.
     pub fn written_name<'a>(&'a self, workflow: &str, task: &'a str) -> &'a str {
         match self.task(workflow, task).map(|details| &details.action) {
             Some(Action::Dbt(dbt)) => &dbt.part.task,
-            _ => task,
+            _ => self.task_with_item(workflow, task).unwrap_or(task),
         }
     }
 
+    /// If `item` names an item of a run-time list, returns the name of the task with that list.
+    pub fn task_with_item<'a>(&self, workflow: &str, item: &'a str) -> Option<&'a str> {
+        let (task, _) = split_item_name(item)?;
+        self.details.get(workflow)?.tasks.get(task)?.list.is_some().then_some(task)
+    }
+
+    /// An item of a run-time list has the details of the task with that list.
     pub fn task(&self, workflow: &str, task: &str) -> Option<&TaskDetails> {
+        let task = self.task_with_item(workflow, task).unwrap_or(task);
         self.details.get(workflow)?.tasks.get(task)
     }
 }

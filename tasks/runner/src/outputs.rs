@@ -38,7 +38,7 @@ impl OutputFile {
             return Err(io::Error::other("it is not a plain file of the task's own"));
         }
         if metadata.len() > limit as u64 {
-            return Err(io::Error::other(format!("it is larger than {} KiB", limit / 1024)));
+            return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
         }
         io::read_to_string(file.take(limit as u64))
     }

@@ -11,11 +11,12 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::{Connection, Masker};
 
+use crate::items::typed_item;
 use crate::preparation::{Preparation, SecretReader};
 use crate::template::RunValues;
 use crate::{
-    Action, Env, EnvValue, LostRun, Outputs, Params, ProcessSpec, SECRET_VARIABLES,
-    SavedCheckpoints,
+    Action, Env, EnvValue, ITEM, ItemValue, LostRun, Outputs, Params, ProcessSpec,
+    SECRET_VARIABLES, SavedCheckpoints, item_text,
 };
 
 /// One execution of a task. Start from [`Attempt::new`], and set the fields that are known.
@@ -49,6 +50,8 @@ pub struct Attempt {
     pub zone: TimeZone,
     /// Keyed by the name under `needs`: `task` or `workflow/task`.
     pub upstream_outputs: BTreeMap<String, Outputs>,
+    /// Set for an item of a run-time `for_each`.
+    pub item: Option<ItemValue>,
     /// What earlier attempts saved as [`AttemptResult::mark`], if the action uses checkpoints.
     pub checkpoints: SavedCheckpoints,
     /// The task's runs that lost an attempt since its latest checkpoint, if it keeps a position.
@@ -86,6 +89,7 @@ impl Attempt {
             ds: Date::constant(1970, 1, 1),
             zone: TimeZone::UTC,
             upstream_outputs: BTreeMap::new(),
+            item: None,
             checkpoints: SavedCheckpoints::default(),
             lost_runs: Vec::new(),
             log_cap: 10 << 20,
@@ -99,6 +103,7 @@ impl Attempt {
     pub fn prepare(&self, read_secret: SecretReader<'_>) -> Result<(ProcessSpec, Masker), String> {
         let Self { workflow, task, run, zone, params, .. } = self;
         let Self { number, tick, period_start, period_end, ds, .. } = *self;
+        let item = self.item().map(|item| minijinja::Value::from(minijinja::value::Serde(item)));
         let mut preparation = Preparation {
             run: RunValues {
                 workflow,
@@ -111,6 +116,7 @@ impl Attempt {
                 ds,
                 zone,
                 params,
+                item: item.as_ref(),
             },
             upstream_outputs: &self.upstream_outputs,
             connections: &self.connections,
@@ -130,6 +136,12 @@ impl Attempt {
         }
     }
 
+    /// A test run has no list, so a parameter stands in for the item.
+    fn item(&self) -> Option<ItemValue> {
+        let typed = || self.params.get(ITEM).filter(|_| self.test_run).map(|text| typed_item(text));
+        self.item.clone().or_else(typed)
+    }
+
     fn process(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let mut env = Vec::new();
         for (name, value) in &self.env {
@@ -137,6 +149,7 @@ impl Attempt {
         }
         let mut process = self.action.task().prepare(preparation)?;
         env.extend(preparation.attempt_variables().map(|(name, value)| (name.to_owned(), value)));
+        env.extend(self.item().map(|item| ("LANDFALL_ITEM".to_owned(), item_text(&item))));
         if let Some(shared) = &mut process.shared {
             let secrets = self.env.iter().filter(|(_, value)| matches!(value, EnvValue::Secret(_)));
             let secrets = Vec::from_iter(secrets.map(|(name, _)| name.as_str())).join(",");

@@ -13,7 +13,7 @@ use crate::{Outputs, Params, Problem, ValidationContext};
 /// The template values that are not known before a run exists.
 const RUN_VALUES: [&str; 4] = ["params", "outputs", "run", "attempt"];
 
-/// What a condition can read.
+/// What a condition, or the list of a `for_each`, can read.
 #[derive(Clone, Copy)]
 pub struct ConditionScope<'a> {
     pub workflow: &'a str,
@@ -27,7 +27,7 @@ pub struct ConditionScope<'a> {
 }
 
 pub fn validate_condition(condition: &str, context: &ValidationContext<'_>) -> Option<Problem> {
-    let scope = SampleScope { params: context.params, upstream: Some(context.upstream) };
+    let scope = SampleScope { has_item: false, ..SampleScope::of(context) };
     let TemplateError { message, hint } = scope.dry_run_branch(condition).err()?;
     let usual =
         "write it without `{{ }}`, like `outputs.count.rows > 0` or `ds == (ds | month_end)`";
@@ -46,6 +46,12 @@ pub fn is_decided_by_date(condition: &str) -> bool {
 impl ConditionScope<'_> {
     /// A value that is missing is an error and not false, so that a typo skips nothing.
     pub fn evaluate(self, condition: &str) -> Result<bool, String> {
+        let verdict = self.value_of(condition, typed_values(condition, &self.values()));
+        let problem = |why| format!("the condition `{condition}` cannot be evaluated: {why}");
+        verdict.map(|verdict| verdict.is_true()).map_err(problem)
+    }
+
+    pub(crate) fn values(self) -> Value {
         let Self { workflow, task, run, tick, zone, params, outputs } = self;
         let values = RunValues {
             workflow,
@@ -58,20 +64,20 @@ impl ConditionScope<'_> {
             ds: tick.ds,
             zone,
             params,
+            item: None,
         };
         let outputs = outputs.iter().map(|(task, outputs)| (task, Value::from_pairs(outputs)));
-        let values = typed_values(condition, &values.to_table(Value::from_pairs(outputs)));
-        let why = match ENGINE
-            .compile_expression(condition)
-            .and_then(|expression| expression.eval(values))
-        {
-            Ok(verdict) if !verdict.is_undefined() => return Ok(verdict.is_true()),
+        values.to_table(Value::from_pairs(outputs))
+    }
+
+    pub(crate) fn value_of(self, expression: &str, values: Value) -> Result<Value, String> {
+        match ENGINE.compile_expression(expression).and_then(|compiled| compiled.eval(values)) {
+            Ok(value) if !value.is_undefined() => Ok(value),
             Err(error) if error.kind() != ErrorKind::UndefinedError => {
-                TemplateError::from(error).to_string()
+                Err(TemplateError::from(error).to_string())
             }
-            _ => "it reads an output or a parameter that is missing".to_owned(),
-        };
-        Err(format!("the condition `{condition}` cannot be evaluated: {why}"))
+            _ => Err("it reads an output or a parameter that is missing".to_owned()),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod check;
 mod checkpoints;
 mod condition;
 mod env;
+mod items;
 mod keys;
 mod names;
 mod preparation;
@@ -30,6 +31,9 @@ pub use check::Check;
 pub use checkpoints::{SavedCheckpoints, digest, json};
 pub use condition::{ConditionScope, is_decided_by_date, validate_condition};
 pub use env::{Env, EnvValue, Params};
+pub use items::{
+    ITEM, ItemValue, TEST_ITEM_ERROR, gather_outputs, item_text, list_expression, validate_list,
+};
 pub use landfall_connections::Masker;
 pub use names::{did_you_mean, is_identifier};
 pub use preparation::LostRun;

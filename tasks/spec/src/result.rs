@@ -13,8 +13,8 @@ use crate::Preview;
 /// Small named values that a task passes to downstream tasks.
 pub type Outputs = BTreeMap<String, String>;
 
-/// The limit on all of an attempt's outputs together.
-pub const MAX_OUTPUT_BYTES: usize = 64 * 1024;
+/// The limit on all of an attempt's outputs together. A list of 10,000 paths fits.
+pub const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
 /// Text files that an attempt leaves, by name. They are kept as long as its log.
 pub type Artifacts = BTreeMap<String, String>;

@@ -26,6 +26,8 @@ pub struct ValidationContext<'a> {
     pub env: &'a Env,
     /// The upstream tasks, as `task` or `workflow/task`. Templates may read their outputs.
     pub upstream: &'a [String],
+    /// Whether the task runs once for each item of a run-time list.
+    pub has_item: bool,
     /// Reads a text file by project-relative path. The path is always inside the project.
     pub read_file: &'a dyn Fn(&str) -> io::Result<String>,
 }
@@ -39,9 +41,16 @@ pub(crate) struct Validator<'a> {
     pub uses: TaskResources,
 }
 
+impl<'a> SampleScope<'a> {
+    pub(crate) fn of(context: &ValidationContext<'a>) -> Self {
+        let ValidationContext { params, upstream, has_item, .. } = *context;
+        Self { params, upstream: Some(upstream), has_item }
+    }
+}
+
 impl<'a> Validator<'a> {
     pub fn new(action: &'static str, context: &'a ValidationContext<'a>) -> Self {
-        let scope = SampleScope { params: context.params, upstream: Some(context.upstream) };
+        let scope = SampleScope::of(context);
         Self { action, context, scope, problems: Vec::new(), uses: TaskResources::default() }
     }
 

@@ -24,6 +24,7 @@ fn problems(mut task: Value) -> Vec<String> {
     let env: Env = from_value(take("env", json!({}))).unwrap();
     let params: Params = from_value(take("params", json!({"region": "eu", "day": ""}))).unwrap();
     let context = ValidationContext {
+        has_item: false,
         connections: &connections,
         owner: Some("trade"),
         params: &params,

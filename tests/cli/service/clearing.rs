@@ -104,7 +104,7 @@ tasks: {add: {shell: $NOTE, needs: [{task: total/add, offset: -1}]}}";
     assert_eq!(node.project.journal(), expected);
 }
 
-fn clear(run: RunKey, tasks: &[&str]) -> Clear {
+pub fn clear(run: RunKey, tasks: &[&str]) -> Clear {
     Clear {
         tasks: tasks.iter().map(|&task| task.to_owned()).collect(),
         ..Clear::of(Runs::One(run))

@@ -126,7 +126,7 @@ async fn outputs_that_cannot_be_used_fail_the_task() {
     worker.sandbox.write("other", "a=1");
     for (command, expected_text) in [
         ("echo oops >", "line 1 is not `name=value`"),
-        ("yes a=1 | head -c 70000 >", "larger than 64 KiB"),
+        ("yes a=1 | head -c 1100000 >", "larger than 1 MiB"),
         ("mkfifo", "not a plain file"),
         ("ln -s \"$PWD/other\"", "symbolic links"),
     ] {

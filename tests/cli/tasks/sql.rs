@@ -93,8 +93,15 @@ impl Databases {
         let attempt = self.attempt(from_value(action.clone()).unwrap());
         let Attempt { connections, params, env, folder, .. } = &attempt;
         let read_file = &|path: &str| std::fs::read_to_string(folder.join(path));
-        let context =
-            ValidationContext { connections, owner: None, params, env, upstream: &[], read_file };
+        let context = ValidationContext {
+            connections,
+            owner: None,
+            params,
+            env,
+            upstream: &[],
+            has_item: false,
+            read_file,
+        };
         assert_eq!(attempt.action.validate(&context), [], "{action}");
         attempt
     }

@@ -22,7 +22,8 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, name) =
         (request.project()?, (request.segment("workflow"), request.segment("task")));
     let workflow = find_workflow(&project, name.0)?;
-    let task = workflow.tasks.iter().find(|task| task.name == name.1);
+    let defined = project.task_with_item(name.0, name.1).unwrap_or(name.1);
+    let task = workflow.tasks.iter().find(|task| task.name == defined);
     let task = task.ok_or_else(|| {
         AppError::not_found(format!("`{}` has no task named `{}`", name.0, name.1))
     })?;

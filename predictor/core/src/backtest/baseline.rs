@@ -2,6 +2,7 @@
 
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::workflow::FanOutRole;
 
 use crate::input::SimulationInput;
 use crate::model::Models;
@@ -22,7 +23,9 @@ pub fn ends(input: &SimulationInput<'_>, models: &Models) -> Vec<Moment> {
                 upstream.fold(plan.tick(plan.run_of(instance)).max(input.as_of), Moment::max)
             }
         };
-        let usual = models.mean_of_last_ten(input.task(instance)).unwrap_or(0.0);
+        let has_items = plan.fan_out_role(instance) == Some(FanOutRole::Expanded);
+        let usual =
+            models.mean_of_last_ten(input.task(instance)).filter(|_| !has_items).unwrap_or(0.0);
         ends[instance.index()] = (start + Millis::from_seconds(usual.into())).max(input.as_of);
     }
     ends

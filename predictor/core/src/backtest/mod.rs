@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::workflow::When;
+use landfall_scheduler::workflow::{FanOutRole, When};
 
 use crate::forecast::{Forecast, Sampling, forecast};
 use crate::history::{History, PastInstance};
@@ -94,7 +94,10 @@ impl<'a> Backtest<'a> {
             let since_tick = |end: Moment| (end - row.scheduled_at).as_seconds();
             if let Some(instance) = instance {
                 let success = recorded(instance).and_then(success);
-                let usual = models.mean_of_last_ten(input.task(instance));
+                // The attempt of a task with a run-time list only marks the end of its items.
+                let role = plan.fan_out_role(instance);
+                let has_list = matches!(role, Some(FanOutRole::Unexpanded | FanOutRole::Expanded));
+                let usual = models.mean_of_last_ten(input.task(instance)).filter(|_| !has_list);
                 case.duration =
                     (success.filter(|&(start, _)| start >= at).zip(usual).zip(row.duration)).map(
                         |(((start, end), usual), forecast)| IntervalCase {

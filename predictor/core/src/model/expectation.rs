@@ -7,6 +7,7 @@ use super::arrival::Arrival;
 use super::bootstrap::{self, BootstrapRuns};
 use super::days::Day;
 use super::duration::DurationFit;
+use super::fan_out::{ExpectedItems, FanOutModel};
 use super::inputs::Inputs;
 use super::logistic::FailureFeatures;
 use super::memory::NextPeak;
@@ -58,6 +59,9 @@ impl Models {
         let (task, workflow) = (self.model_of(subject.task), self.workflow_of(subject.task));
         let features = self.failure_features(subject.task, subject.release, subject.from);
         let first_failure = match task.is_no_op() {
+            _ if let Some(items) = self.fan_outs.get(&subject.task) => {
+                items.first_failures.shrink_towards(self.usual_failure(subject.task), 10.0)
+            }
             true => 0.0,
             false => task
                 .failure
@@ -97,6 +101,20 @@ impl Models {
         }
     }
 
+    /// What a task with a run-time list will have to do, if its earlier runs tell.
+    pub(crate) fn expect_items(
+        &self,
+        subject: &Subject<'_>,
+        is_typical: bool,
+    ) -> Option<ExpectedItems> {
+        self.fan_outs.get(&subject.task)?.expect((!is_typical).then(|| self.inputs(subject)))
+    }
+
+    /// The model of the list that a task has, or that it is an item of.
+    pub(super) fn fan_out_of(&self, task: TaskKey) -> Option<&FanOutModel> {
+        self.fan_outs.get(&self.model_of(task).item_of.unwrap_or(task))
+    }
+
     /// The median of a task's recent durations, in seconds.
     pub(crate) fn usual_duration(&self, task: TaskKey) -> Option<f32> {
         Some(self.model_of(task).duration.usual()?.median() * self.usual_slowdown(task))
@@ -114,7 +132,8 @@ impl Models {
 
     /// `None` for a task that ends after a duration.
     pub(crate) fn arrival(&self, task: TaskKey) -> Option<Arrival> {
-        self.model_of(task).arrivals.arrival(self.is_sensor(task))
+        let arrival = self.model_of(task).arrivals.arrival(self.is_sensor(task));
+        arrival.filter(|_| !self.fan_outs.contains_key(&task))
     }
 
     pub(crate) fn is_sensor(&self, task: TaskKey) -> bool {
@@ -149,8 +168,10 @@ impl Models {
         self.retry_failures[0].shrink_towards(0.2, 3.0)
     }
 
+    /// An item counts those of the other items too.
     pub(crate) fn successes(&self, task: TaskKey) -> u32 {
-        self.model_of(task).duration.history.count()
+        let of_items = self.fan_out_of(task).map_or(0, |list| list.item_work.count());
+        self.model_of(task).duration.history.count().max(of_items)
     }
 
     /// A task's latest success, if that was in this run.
@@ -275,6 +296,10 @@ impl Models {
     }
 
     fn estimate_from_similar(&self, task: &TaskModel, features: &Features) -> Distribution {
+        let list = task.item_of.and_then(|list| self.fan_outs.get(&list));
+        if let Some(other_items) = list.and_then(|list| list.item_work.distribution()) {
+            return other_items;
+        }
         let siblings = self.workflows[task.workflow as usize].succeeded_tasks.iter().rev();
         let same_name = self.tasks_by_name.get(&task.name).into_iter().flatten().rev();
         let similar_tasks =

@@ -3,6 +3,7 @@
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 
+use super::fan_out::ItemAttempt;
 use super::inputs::{Features, Inputs};
 use super::progress::ProgressReport;
 use super::{LatestSuccess, Models, TaskKey, branches};
@@ -39,18 +40,23 @@ struct RunNumbers {
 }
 
 impl Models {
-    /// With contention, [`Self::set_activity`] must first have been told what ran beside it.
+    /// With contention, [`Self::set_activity`] must first have been told what ran beside it. A
+    /// list's items must come before the task that has the list, which ends with the last of them.
     pub fn learn(&mut self, attempt: &Observation<'_>) {
+        let is_item = self.model_of(attempt.task).item_of.is_some();
         let workflow = &mut self.workflows[self.tasks[attempt.task.index()].workflow as usize];
         let learn_order = *workflow.learn_order.get_or_insert_with(|| {
             self.workflows_learned += 1;
             self.workflows_learned - 1
         });
         let run = workflow.recent_run(attempt.run, || self.days.of(attempt.tick));
-        run.successes += u32::from(attempt.status == AttemptStatus::Success);
+        run.successes += u32::from(attempt.status == AttemptStatus::Success && !is_item);
         run.has_cancellation |= attempt.status == AttemptStatus::Cancelled;
         let numbers = RunNumbers { workflow: learn_order, run: run.number };
+        let Some(started_at) = self.learn_fan_out(attempt, numbers.run) else { return };
+        let attempt = &Observation { started_at, ..*attempt };
         match attempt.status {
+            AttemptStatus::Skipped if is_item => return,
             AttemptStatus::Skipped => return self.learn_skip(attempt.task, numbers.run),
             AttemptStatus::Failed => self.learn_failure(attempt),
             AttemptStatus::Success => {
@@ -60,6 +66,29 @@ impl Models {
             _ => {}
         }
         self.learn_delay(attempt, numbers);
+    }
+
+    /// Returns the start to learn, which for a task with a list is that of its first item. Returns
+    /// `None` if the attempt says nothing new.
+    fn learn_fan_out(&mut self, attempt: &Observation<'_>, run: u32) -> Option<Moment> {
+        let Observation { task, tick, started_at, ended_at, status, features, .. } = *attempt;
+        if let Some(list) = self.model_of(task).item_of {
+            let seconds = (ended_at - started_at).as_seconds().max(0.0) as f32;
+            let (work, is_retry) = (self.work(task, started_at, ended_at), attempt.retry.is_some());
+            if let Some(model) = self.fan_outs.get_mut(&list) {
+                model.learn_item(&ItemAttempt { run, started_at, seconds, work, status, is_retry });
+            }
+        } else if status == AttemptStatus::Success
+            && let Some(model) = self.fan_outs.get_mut(&task)
+        {
+            return model.learn_list(
+                run,
+                tick,
+                ended_at,
+                Inputs { features, day: self.days.of(tick) },
+            );
+        }
+        Some(started_at)
     }
 
     fn learn_skip(&mut self, key: TaskKey, run: u32) {
@@ -151,11 +180,12 @@ impl Models {
         });
         let reports: Vec<_> = reports.collect();
         let is_shared = self.contention.member(key).is_some();
-        let suspiciously_fast =
-            self.model_of(key).duration.is_far_below_usual(work) && self.arrival(key).is_none();
+        let suspiciously_fast = self.model_of(key).duration.is_far_below_usual(work)
+            && self.arrival(key).is_none()
+            && self.fan_out_of(key).is_none();
         self.repairs.learn_success(key, run, started_at);
         let task = &mut self.tasks[key.index()];
-        if task.duration.history.values().is_empty() {
+        if task.duration.history.values().is_empty() && task.item_of.is_none() {
             self.workflows[task.workflow as usize].succeeded_tasks.push(key);
             self.tasks_by_name.entry(task.name.clone()).or_default().push(key);
             self.first_durations.learn(work, 0);

@@ -1,5 +1,5 @@
 //! The models learned from attempts: durations, start delays, failures and their correlations,
-//! and also contention, repairs, arrivals, branches and progress.
+//! and also contention, repairs, arrivals, branches, fan-outs and progress.
 //!
 //! Attempts are learned one at a time in the order of their ends, so the models as of any moment
 //! are the same whether they were fitted at once or kept up to date.
@@ -18,6 +18,7 @@ mod distribution;
 mod duration;
 mod expectation;
 mod failure;
+mod fan_out;
 mod inputs;
 mod learning;
 mod logistic;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use landfall_model::time::Moment;
+use landfall_scheduler::fan_out::{item_name, split_item_name};
 use landfall_scheduler::workflow::SharedResource;
 
 use crate::history::FeatureValue;
@@ -55,6 +57,8 @@ pub(crate) use duration::DurationFit;
 use duration::DurationModel;
 pub(crate) use expectation::Subject;
 use failure::{DecayingRate, FailureModel, RetryEstimator};
+pub(crate) use fan_out::ExpectedItems;
+use fan_out::{FanOutModel, MAX_ITEM_MODELS};
 pub use inputs::Features;
 pub use learning::Observation;
 use logistic::{Logistic, RecentFailureRate};
@@ -83,6 +87,8 @@ pub struct Models {
     feature_names: IndexSet<String>,
     connections: IndexMap<String, RecentFailureRate>,
     tasks: Vec<TaskModel>,
+    /// By the task that has the list.
+    fan_outs: HashMap<TaskKey, FanOutModel>,
     workflows: Vec<WorkflowModel>,
     workflow_numbers: HashMap<String, u32>,
     /// By name, the tasks that have succeeded, in order of first success.
@@ -108,6 +114,8 @@ struct TaskModel {
     name: String,
     workflow: u32,
     profile: Option<Arc<TaskProfile>>,
+    /// For an item, the task that has the list.
+    item_of: Option<TaskKey>,
     /// Position in [`Models::owners`], from 1. 0 for none.
     owner: u16,
     /// On a shared resource, this learns the task's work.
@@ -181,6 +189,13 @@ impl Models {
 
     /// Gives a task's definition. Without it, the task is on no shared resource.
     pub fn describe(&mut self, key: TaskKey, profile: TaskProfile) {
+        if profile.fans_out {
+            for item in self.fan_outs.entry(key).or_default().items.clone() {
+                self.describe(item, TaskProfile { fans_out: false, ..profile.clone() });
+            }
+        } else if !self.fan_outs.is_empty() {
+            self.fan_outs.remove(&key);
+        }
         let profile = Arc::new(profile);
         let (number, _) = self.profiles.insert_full(profile);
         let (profile, task) = (&self.profiles[number], &mut self.tasks[key.index()]);
@@ -204,18 +219,45 @@ impl Models {
 
     /// Returns a task's key, creating it if needed.
     pub fn task(&mut self, workflow: &str, task: &str) -> TaskKey {
-        let workflow = self.workflow_numbers.get(workflow).copied().unwrap_or_else(|| {
+        let workflow = self.workflow_number(workflow);
+        if let Some(&key) = self.workflows[workflow].tasks.get(task) {
+            return key;
+        }
+        let list = self.task_with_item(workflow, task);
+        match list.filter(|list| self.fan_outs[list].items.len() >= MAX_ITEM_MODELS) {
+            Some(list) => self.add_task(workflow, &item_name(&self.model_of(list).name, "*")),
+            None => self.add_task(workflow, task),
+        }
+    }
+
+    fn task_with_item(&self, workflow: usize, item: &str) -> Option<TaskKey> {
+        let list = self.workflows[workflow].tasks.get(split_item_name(item)?.0)?;
+        self.fan_outs.contains_key(list).then_some(*list)
+    }
+
+    fn workflow_number(&mut self, workflow: &str) -> usize {
+        self.workflow_numbers.get(workflow).copied().unwrap_or_else(|| {
             self.workflow_numbers.insert(workflow.to_owned(), self.workflows.len() as u32);
             self.workflows.push(WorkflowModel::default());
             self.workflows.len() as u32 - 1
-        });
-        let known = &mut self.workflows[workflow as usize].tasks;
-        known.get(task).copied().unwrap_or_else(|| {
-            let key = TaskKey(self.tasks.len() as u32);
-            known.insert(task.to_owned(), key);
-            self.tasks.push(TaskModel { name: task.to_owned(), workflow, ..TaskModel::default() });
-            key
-        })
+        }) as usize
+    }
+
+    fn add_task(&mut self, workflow: usize, task: &str) -> TaskKey {
+        let (new, item_of) =
+            (TaskKey(self.tasks.len() as u32), self.task_with_item(workflow, task));
+        let key = *self.workflows[workflow].tasks.entry(task.to_owned()).or_insert(new);
+        if key != new {
+            return key;
+        }
+        let (name, workflow) = (task.to_owned(), workflow as u32);
+        self.tasks.push(TaskModel { name, workflow, item_of, ..TaskModel::default() });
+        if let Some(list) = item_of {
+            self.fan_outs.entry(list).or_default().items.push(key);
+            let profile = self.model_of(list).profile.as_deref().cloned().unwrap_or_default();
+            self.describe(key, TaskProfile { fans_out: false, ..profile });
+        }
+        key
     }
 
     pub fn task_count(&self) -> usize {
@@ -230,7 +272,8 @@ impl Models {
         let mut names = vec![""; old.workflow_numbers.len()];
         old.workflow_numbers.iter().for_each(|(name, &number)| names[number as usize] = name);
         for task in old.tasks {
-            let key = self.task(names[task.workflow as usize], &task.name);
+            let workflow = self.workflow_number(names[task.workflow as usize]);
+            let key = self.add_task(workflow, &task.name);
             task.profile.inspect(|profile| self.describe(key, TaskProfile::clone(profile)));
         }
     }

@@ -21,6 +21,8 @@ pub struct TaskProfile {
     pub retries: u16,
     /// The task is a sensor: it only waits for something outside.
     pub waits: bool,
+    /// The task has a run-time list, and the rest describes its items.
+    pub fans_out: bool,
 }
 
 /// Tasks that may run on one shared resource.
@@ -41,6 +43,7 @@ impl TaskProfile {
             pools: task.pools.clone(),
             queue: task.queue.clone(),
             retries: task.retry.retries,
+            fans_out: task.fans_out(),
             ..Self::default()
         }
     }

@@ -58,7 +58,14 @@ pub fn build_input<'a>(
         let planned = graph.run(run);
         let number = builder.number(&planned.workflow);
         let indices = match u32::try_from(planned.key) {
-            Ok(index) => project.instances_by_position(history, number, index),
+            Ok(index) => {
+                let (_, items) = project.known_items(history, number, index, at);
+                let tasks = project.instances_by_position(history, number, index).into_iter();
+                tasks
+                    .chain(items.into_iter().map(Some))
+                    .take(planned.workflow.tasks.len())
+                    .collect()
+            }
             Err(_) => vec![None; planned.workflow.tasks.len()],
         };
         let stale = run.index() >= live && planned.tick.at <= at;
@@ -96,7 +103,7 @@ impl InputBuilder<'_, '_> {
             let workflow = matched.definition;
             let now = matched.runs.partition_point(|run| run.tick.at < self.at);
             let ticking = matched.runs[now..].iter().take_while(|run| self.is_requested(run));
-            let recorded = open.recorded.iter().chain(ticking).map(|run| planned(workflow, run));
+            let recorded = open.recorded.iter().chain(ticking).map(|run| self.planned(number, run));
             let upcoming = workflow.timetable.ticks(self.at + Millis(1), until);
             let ticks = open.unstarted.iter().copied().chain(upcoming);
             let ticks = ticks.filter(|tick| self.known_run(number, tick).is_none());
@@ -141,7 +148,7 @@ impl InputBuilder<'_, '_> {
                 || self.has_failure(run.index)
         };
         UpstreamLookup::Runs(
-            runs.into_iter().filter(is_relevant).map(|run| planned(workflow, run)).collect(),
+            runs.into_iter().filter(is_relevant).map(|run| self.planned(number, run)).collect(),
         )
     }
 
@@ -168,7 +175,9 @@ impl InputBuilder<'_, '_> {
                 Progress::Waiting { failures: 0, .. } if stale => ended(InstanceState::Blocked),
                 Progress::Waiting { .. } if stale => ended(InstanceState::Failed),
                 // The task was added to the workflow after this run.
-                Progress::Waiting { failures: 0, .. } if superseded && is_new() => {
+                Progress::Waiting { failures: 0, .. }
+                    if superseded && task.fan_out.is_none() && is_new() =>
+                {
                     ended(InstanceState::Success)
                 }
                 progress => progress,
@@ -180,6 +189,13 @@ impl InputBuilder<'_, '_> {
     /// Returns the recorded run for a tick, if it had started by the replay time.
     fn known_run(&self, workflow: usize, tick: &Tick) -> Option<&RecordedRun> {
         self.project.workflows[workflow].runs_for(tick).iter().rfind(|run| self.is_known(run))
+    }
+
+    fn planned(&self, workflow: usize, run: &RecordedRun) -> PlannedRun {
+        let (items, _) = self.project.known_items(self.history, workflow, run.index, self.at);
+        let workflow = self.project.workflows[workflow].definition.with_items(&items);
+        let (key, manual) = (run.index.into(), !workflow.timetable.is_scheduled());
+        PlannedRun { key, manual, ..PlannedRun::scheduled(&workflow, run.tick) }
     }
 
     /// Plans a scheduled run. Any future history rows supply only its label and features.
@@ -214,9 +230,4 @@ impl InputBuilder<'_, '_> {
     fn number(&self, workflow: &Workflow) -> usize {
         self.project.number(&workflow.name).expect("runs are planned from the project's workflows")
     }
-}
-
-fn planned(workflow: &Arc<Workflow>, run: &RecordedRun) -> PlannedRun {
-    let (key, manual) = (run.index.into(), !workflow.timetable.is_scheduled());
-    PlannedRun { key, manual, ..PlannedRun::scheduled(workflow, run.tick) }
 }

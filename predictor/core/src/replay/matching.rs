@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use landfall_model::time::{Moment, Tick};
+use landfall_scheduler::fan_out::{Item, split_item_name};
 use landfall_scheduler::workflow::{Definitions, Task, Workflow};
 use rayon::prelude::*;
 
@@ -18,6 +19,8 @@ pub struct ProjectMatch<'a> {
     pub workflows: Vec<MatchedWorkflow<'a>>,
     /// By history task: its project workflow index, and its position in that workflow.
     tasks: Vec<Option<(u32, u32)>>,
+    /// The same for the task that has the list, by each history task that is one of its items.
+    items: HashMap<u32, (u32, u32)>,
     /// By workflow of the history.
     numbers: Vec<Option<u32>>,
 }
@@ -55,20 +58,57 @@ impl<'a> ProjectMatch<'a> {
         let paired: Vec<_> = definitions.workflows.values().zip(runs).collect();
         let workflows: Vec<MatchedWorkflow> =
             paired.into_par_iter().map(MatchedWorkflow::new).collect();
-        let tasks = history.tasks.iter().map(|task| {
-            let (workflow, name) =
-                names.task(&history.workflows[task.workflow as usize], &task.name);
+        let find = |workflow: u32, task: &str| {
+            let (workflow, name) = names.task(&history.workflows[workflow as usize], task);
             let number = *by_name.get(workflow)?;
             Some((number, *workflows[number as usize].positions.get(name)?))
+        };
+        let tasks = history.tasks.iter().map(|task| find(task.workflow, &task.name)).collect();
+        let items = history.tasks.iter().zip(0..).filter_map(|(task, index)| {
+            let (number, position) = find(task.workflow, split_item_name(&task.name)?.0)?;
+            let list = &workflows[number as usize].definition.tasks[position as usize];
+            list.fans_out().then_some((index, (number, position)))
         });
-        Self { definitions, tasks: tasks.collect(), workflows, numbers }
+        Self { definitions, tasks, items: items.collect(), workflows, numbers }
     }
 
     /// The definition of a task of the history.
     pub fn task(&self, task: u32) -> Option<(&'a Workflow, &'a Task)> {
-        let (workflow, position) = self.tasks[task as usize]?;
+        Some(self.definition(self.tasks[task as usize]?))
+    }
+
+    /// For a task of the history that is an item, the definition of the task that has the list.
+    pub fn task_with_item(&self, item: u32) -> Option<(&'a Workflow, &'a Task)> {
+        Some(self.definition(*self.items.get(&item)?))
+    }
+
+    fn definition(&self, (workflow, position): (u32, u32)) -> (&'a Workflow, &'a Task) {
         let workflow: &'a Workflow = self.workflows[workflow as usize].definition;
-        Some((workflow, &workflow.tasks[position as usize]))
+        (workflow, &workflow.tasks[position as usize])
+    }
+
+    /// The items of a recorded run that were known at `at`, with their positions in the history.
+    /// A list counts as known from the start of its first item.
+    pub fn known_items<'h>(
+        &self,
+        history: &'h History,
+        workflow: usize,
+        run: u32,
+        at: Moment,
+    ) -> (Vec<Item<'h>>, Vec<u32>) {
+        let indices =
+            history.runs[run as usize].instances.clone().filter(|_| !self.items.is_empty());
+        let items = Vec::from_iter(indices.filter_map(|index| {
+            let task = history.instances[index as usize].task;
+            let &(_, list) = self.items.get(&task).filter(|list| list.0 as usize == workflow)?;
+            Some(((list as usize, split_item_name(&history.tasks[task as usize].name)?.1), index))
+        }));
+        let has_started = |index: u32| {
+            !progress::started_attempts(&history.instances[index as usize], at).is_empty()
+        };
+        let known: BTreeSet<_> =
+            items.iter().filter(|item| has_started(item.1)).map(|(item, _)| item.0).collect();
+        items.into_iter().filter(|(item, _)| known.contains(&item.0)).unzip()
     }
 
     pub fn number(&self, name: &str) -> Option<usize> {
@@ -111,7 +151,11 @@ impl<'a> ProjectMatch<'a> {
     }
 
     pub fn unmatched_names(&self, history: &History) -> Vec<String> {
-        let unmatched = history.tasks.iter().zip(&self.tasks).filter(|(_, found)| found.is_none());
+        let unmatched = history
+            .tasks
+            .iter()
+            .zip(0..)
+            .filter(|&(_, index)| self.task(index).or(self.task_with_item(index)).is_none());
         let names = unmatched.map(|(task, _)| {
             let workflow = &history.workflows[task.workflow as usize];
             match self.numbers[task.workflow as usize] {

@@ -11,8 +11,11 @@ mod recorded_input;
 mod scope;
 mod training_rows;
 
+use std::collections::HashSet;
+
 use jiff::tz::TimeZone;
 use landfall_model::time::{Millis, Moment};
+use landfall_scheduler::fan_out::{item_name, split_item_name};
 use landfall_scheduler::plan::TooManyInstances;
 use landfall_scheduler::workflow::{Definitions, Task, Workflow};
 
@@ -66,8 +69,20 @@ impl<'a> HistoryReplay<'a> {
             models.feature(name);
         }
         let project = definitions.map(|definitions| ProjectMatch::new(history, definitions));
+        let mut described_lists = HashSet::new();
         let keys = (history.tasks.iter().enumerate())
             .map(|(index, task)| {
+                let list =
+                    project.as_ref().and_then(|project| project.task_with_item(index as u32));
+                if let Some(((workflow, list), (_, label))) = list.zip(split_item_name(&task.name))
+                {
+                    // The models know an item only as part of a list that they have been told of.
+                    if described_lists.insert((&workflow.name, &list.name)) {
+                        let key = models.task(&workflow.name, &list.name);
+                        models.describe(key, TaskProfile::of(list));
+                    }
+                    return models.task(&workflow.name, &item_name(&list.name, label));
+                }
                 match project.as_ref().and_then(|project| project.task(index as u32)) {
                     Some((workflow, task)) => models.task(&workflow.name, &task.name),
                     None => models.task(&history.workflows[task.workflow as usize], &task.name),

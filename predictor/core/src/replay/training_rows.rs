@@ -84,6 +84,12 @@ pub fn of(history: &History, project: Option<&ProjectMatch<'_>>) -> Vec<Training
         }
     }
     rows.par_sort_unstable_by_key(|row| (row.ended_at, row.instance, row.attempt));
+    if let Some(project) = project {
+        let task = |row: &TrainingRow| history.instances[row.instance as usize].task;
+        for tied in rows.chunk_by_mut(|one, next| one.ended_at == next.ended_at) {
+            tied.sort_by_key(|row| project.task_with_item(task(row)).is_none());
+        }
+    }
     rows
 }
 
@@ -148,7 +154,9 @@ impl<'a> Readiness<'a> {
             let instance = |position: usize| Some(&history.instances[recorded[position]? as usize]);
             let mut bound = HashMap::new();
             let mut ready = |position: usize| {
-                let task = &workflow.definition.tasks[position];
+                // A task with a run-time list starts when its items have ended.
+                let task =
+                    Some(&workflow.definition.tasks[position]).filter(|task| !task.fans_out())?;
                 let start = first_attempt(instance(position)?)?.started_at;
                 let pools = task.pool_names().filter_map(|pool| self.slot_releases.get(pool));
                 let slots = pools.chain([&admission_times]).filter_map(|times| {
@@ -220,7 +228,8 @@ fn slot_releases<'a>(
 ) -> HashMap<&'a str, Vec<Moment>> {
     let mut changes = HashMap::<&str, Vec<(Moment, i64)>>::new();
     for instance in &history.instances {
-        let Some((_, task)) = project.task(instance.task) else { continue };
+        let task = project.task(instance.task).or_else(|| project.task_with_item(instance.task));
+        let Some((_, task)) = task else { continue };
         for &(ref pool, slots) in &task.pools {
             let changes = changes.entry(pool).or_default();
             for attempt in instance.attempts.iter().filter(|attempt| attempt.timed) {

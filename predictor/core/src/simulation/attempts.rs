@@ -5,6 +5,7 @@ use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Plan};
 
 use super::draws::{Draw, LEVELS, SCORES};
+use super::fan_out::{FanOutTable, SampledItems};
 use super::run_table::RunTable;
 use super::running::RunningAttempt;
 use super::setup::Setup;
@@ -14,9 +15,10 @@ use crate::model::bootstrap::QuantizedScore;
 /// The noise added to a bootstrapped run, in normal scores: per run, and per task.
 const RUN_JITTER: f32 = 0.25;
 const TASK_JITTER: f32 = 0.15;
-/// In place of a count of failures, the key of an instance's repair and of its arrival.
+/// In place of a count of failures, the key of an instance's repair, its arrival and its list.
 const REPAIR_DRAW: u16 = u16::MAX;
 const ARRIVAL_DRAW: u16 = u16::MAX - 1;
+const LIST_DRAW: u16 = u16::MAX - 2;
 
 pub struct AttemptSampler<'a> {
     setup: &'a Setup<'a>,
@@ -105,6 +107,39 @@ impl<'a> AttemptSampler<'a> {
             let score =
                 self.score(instance, 1, self.attempt_draw(instance, failures).delay_level());
             attempt.delay = seconds(self.tables.delays[instance.index()].at(score));
+        }
+        attempt
+    }
+
+    pub fn list(&self, table: &'a FanOutTable) -> SampledItems<'a> {
+        let draw = self.attempt_draw(table.instance, LIST_DRAW);
+        let whole = self.score(table.instance, 0, draw.duration_level());
+        table.sample(whole, self.scores[draw.delay_level()], draw.failure_length_level())
+    }
+
+    /// Draws all attempts of a list's next item as one, which keeps its slots between them.
+    pub fn next_item(
+        &self,
+        instance: InstanceId,
+        list: &SampledItems<'_>,
+        is_repaired: bool,
+    ) -> Attempt {
+        let item = self.attempt_draw(instance, LIST_DRAW).of(list.started.into());
+        let (retry, length) = (self.plan.retry(instance), list.seconds(list.started));
+        let delay = self.tables.delays[instance.index()].at(self.scores[item.delay_level()]);
+        let mut attempt = Attempt { delay: seconds(delay), seconds: 0.0, fails: false };
+        for failures in 0..=retry.retries {
+            let draw = item.of(failures.into());
+            let chance = self.tables.failure(instance, failures, retry.retries);
+            attempt.fails =
+                !is_repaired && list.count > 0 && self.fails(instance, draw, chance, failures);
+            if !attempt.fails {
+                attempt.seconds += length;
+                break;
+            }
+            let share = self.tables.failure_length.at(self.scores[draw.failure_length_level()]);
+            let wait = retry.delay_after(failures + 1).unwrap_or_default();
+            attempt.seconds += length * share + wait.as_seconds() as f32;
         }
         attempt
     }

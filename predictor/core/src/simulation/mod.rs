@@ -2,6 +2,7 @@
 
 mod attempts;
 mod draws;
+mod fan_out;
 mod offset;
 mod run_table;
 mod running;

@@ -9,6 +9,7 @@ use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
 
 use super::attempts::{Attempt, AttemptSampler, seconds};
+use super::fan_out::SampledItems;
 use super::offset::Offset;
 use super::setup::Setup;
 use super::shared_clocks::SharedClocks;
@@ -28,6 +29,8 @@ pub struct Sampler<'a> {
     timers: BinaryHeap<Reverse<(Moment, InstanceId, Timer)>>,
     /// By instance. Empty if every attempt simply takes its duration and nothing is repaired.
     states: Vec<SampleState>,
+    /// In the order of [`Tables::fan_outs`].
+    lists: Vec<SampledItems<'a>>,
     has_dependent_lengths: bool,
 }
 
@@ -55,6 +58,8 @@ pub struct SampleState {
     is_repaired: bool,
     has_waited: bool,
     is_skipped: bool,
+    /// Whether it stands for the items of a list that is not known yet.
+    is_list: bool,
 }
 
 /// An attempt's end time, instance and failure flag, packed into one integer.
@@ -93,7 +98,8 @@ impl<'a> Sampler<'a> {
         let has_states = has_dependent_lengths
             || setup.mended_at.is_some()
             || !tables.repairs.is_empty()
-            || !tables.branches.is_empty();
+            || !tables.branches.is_empty()
+            || !tables.fan_outs.is_empty();
         Self {
             setup,
             plan,
@@ -108,6 +114,7 @@ impl<'a> Sampler<'a> {
                 SampleState::default();
                 if has_states { plan.instance_count() } else { 0 }
             ],
+            lists: Vec::new(),
             has_dependent_lengths,
         }
     }
@@ -162,6 +169,13 @@ impl<'a> Sampler<'a> {
         for instance in self.attempts.skipped() {
             self.dispatcher.bypass(instance);
             self.states[instance.index()].is_skipped = true;
+        }
+        self.lists.clear();
+        for table in &self.tables.fan_outs {
+            let list = self.attempts.list(table);
+            self.states[table.instance.index()].is_list =
+                self.dispatcher.set_item_count(table.instance, list.count);
+            self.lists.push(list);
         }
         for &(instance, failed_at) in &self.tables.failed {
             let usual = || self.attempts.repair(instance, failed_at?, as_of);
@@ -219,6 +233,10 @@ impl<'a> Sampler<'a> {
             row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of).skipped();
             return true;
         }
+        if state.is_some_and(|state| state.is_list) {
+            self.start_item(instance, now, row);
+            return false;
+        }
         let (is_repaired, has_waited) =
             state.map_or((false, false), |own| (own.is_repaired, own.has_waited));
         let attempt = self.attempts.next(instance, failures, is_repaired);
@@ -229,6 +247,38 @@ impl<'a> Sampler<'a> {
             *start = Offset::new(now + attempt.delay - self.setup.as_of);
         }
         self.run(instance, attempt, now, timeout)
+    }
+
+    fn list_position(&self, instance: InstanceId) -> usize {
+        self.tables.fan_outs.partition_point(|table| table.instance < instance)
+    }
+
+    fn start_item(&mut self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
+        let (position, as_of) = (self.list_position(instance), self.setup.as_of);
+        let (list, state) = (&mut self.lists[position], &mut self.states[instance.index()]);
+        let attempt = self.attempts.next_item(instance, list, state.is_repaired);
+        let began = now + attempt.delay;
+        if list.started == 0 {
+            (state.began, row[2 * instance.index()]) = (began, Offset::new(began - as_of));
+        }
+        list.started += 1;
+        let end = began + seconds(attempt.seconds) - as_of;
+        self.ends.push(Reverse(EndEvent::new(end, instance, attempt.fails)));
+    }
+
+    /// The list fails with its last item if any has failed. A repair runs one item again.
+    fn end_item(&mut self, instance: InstanceId, fails: bool, now: Moment, row: &mut [Offset]) {
+        let position = self.list_position(instance);
+        let list = &mut self.lists[position];
+        list.has_failure |= fails;
+        let ending = if list.has_failure { InstanceState::Failed } else { InstanceState::Success };
+        if let Progress::Ended { .. } = self.dispatcher.ended(instance, NextStep::End(ending), now)
+        {
+            match std::mem::take(&mut list.has_failure) {
+                true => self.await_repair(instance, now),
+                false => self.record_success(instance, now, row),
+            }
+        }
     }
 
     /// Schedules an attempt's end. Returns whether it waits without its slots instead.
@@ -279,15 +329,28 @@ impl<'a> Sampler<'a> {
 
     #[inline]
     fn end(&mut self, instance: InstanceId, fails: bool, now: Moment, row: &mut [Offset]) {
-        if !fails {
+        if self.states.get(instance.index()).is_some_and(|state| state.is_list) {
+            self.end_item(instance, fails, now, row);
+        } else if !fails {
             self.dispatcher.ended(instance, NextStep::End(InstanceState::Success), now);
-            row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of);
-            if self.has_dependent_lengths {
-                let length = now - self.states[instance.index()].began;
-                row[self.setup.first_length() + instance.index()] = Offset::new(length);
-            }
+            self.record_success(instance, now, row);
         } else if let Progress::Ended { .. } = self.dispatcher.ended(instance, NextStep::Retry, now)
-            && self.states.get(instance.index()).is_some_and(|state| !state.is_repaired)
+        {
+            self.await_repair(instance, now);
+        }
+    }
+
+    #[inline]
+    fn record_success(&self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
+        row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of);
+        if self.has_dependent_lengths {
+            let length = now - self.states[instance.index()].began;
+            row[self.setup.first_length() + instance.index()] = Offset::new(length);
+        }
+    }
+
+    fn await_repair(&mut self, instance: InstanceId, now: Moment) {
+        if self.states.get(instance.index()).is_some_and(|state| !state.is_repaired)
             && let Some(at) = self.attempts.repair(instance, now, now)
         {
             self.schedule_repair(instance, now, at);

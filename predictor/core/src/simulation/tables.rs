@@ -4,9 +4,11 @@ use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::workflow::FanOutRole;
 use rayon::prelude::*;
 
 use super::draws::Draw;
+use super::fan_out::FanOutTable;
 use super::run_table::{BranchTable, RunTable, branch_tables, run_keys, run_tables};
 use super::running::{ArrivalTable, RunningAttempt};
 use crate::input::{KnownFailureCause, SimulationInput};
@@ -23,6 +25,8 @@ pub struct Tables {
     /// By run.
     pub runs: Vec<RunTable>,
     pub branches: Vec<BranchTable>,
+    /// In the order of their instances.
+    pub fan_outs: Vec<FanOutTable>,
     pub running: Vec<RunningAttempt>,
     /// The instances that have failed or were cancelled. Those that may be repaired have a time.
     pub failed: Vec<(InstanceId, Option<Moment>)>,
@@ -96,6 +100,10 @@ impl Tables {
                 distributions,
             ),
             branches: branch_tables(input, models, &keys),
+            fan_outs: plan
+                .instances()
+                .filter_map(|own| fan_out(input, models, scenario, own))
+                .collect(),
             running: Vec::new(),
             failed: plan.instances().filter_map(|instance| failure(input, instance)).collect(),
             failure_length: models.failure_length(),
@@ -134,7 +142,8 @@ impl Tables {
         self.failure_causes.push((Draw::seeded(0).of_name(&name).key(), probability));
         for &instance in &cause.instances {
             let fixed = input.instances[instance.index()].overrides.fixed;
-            if !fixed && probability > self.cause_probability(instance) {
+            let runs_nothing = input.plan().fan_out_role(instance) == Some(FanOutRole::Expanded);
+            if !fixed && !runs_nothing && probability > self.cause_probability(instance) {
                 self.parameters[instance.index()].failure_cause = number;
             }
         }
@@ -297,7 +306,11 @@ fn describe(
         Scenario::Tonight => models.expect(&subject),
         Scenario::Usual => models.expect_typical(&subject),
     };
-    if own.overrides.fixed {
+    let runs_nothing = input.plan().fan_out_role(instance) == Some(FanOutRole::Expanded);
+    if runs_nothing {
+        (expected.duration, expected.delay) = (Distribution::ZERO, Distribution::ZERO);
+    }
+    if own.overrides.fixed || runs_nothing {
         (expected.first_failure, expected.retry_failure) = (0.0, 0.0);
     }
     // With no history, the timeout is a better hint than a guess from other tasks.
@@ -328,6 +341,20 @@ fn describe(
     };
     let duration = expected.duration.scaled(own.overrides.duration_factor);
     (parameters, length, expected.duration_fit, duration, expected.delay)
+}
+
+fn fan_out(
+    input: &SimulationInput<'_>,
+    models: &Models,
+    scenario: Scenario,
+    instance: InstanceId,
+) -> Option<FanOutTable> {
+    if input.plan().fan_out_role(instance)? != FanOutRole::Unexpanded || !input.is_open(instance) {
+        return None;
+    }
+    let expected = models.expect_items(&input.subject(instance), scenario == Scenario::Usual)?;
+    let factor = input.instances[instance.index()].overrides.duration_factor;
+    Some(FanOutTable::new(instance, expected, factor))
 }
 
 fn failure(

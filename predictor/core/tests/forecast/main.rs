@@ -6,6 +6,7 @@ mod contention;
 mod durations;
 mod explaining;
 mod failures;
+mod fan_out;
 mod features;
 mod fixture;
 mod leakage;

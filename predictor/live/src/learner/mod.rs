@@ -15,6 +15,7 @@ use landfall_predictor::former_names::FormerNames;
 use landfall_predictor::model::{ModelSettings, Models, Observation, Span, TaskKey};
 use landfall_project::Project;
 use landfall_scheduler::dispatch::Progress;
+use landfall_scheduler::fan_out::split_item_name;
 use landfall_store::{Origin, RunKey, Store, TrainingRow};
 
 use crate::evidence::interned;
@@ -119,7 +120,8 @@ impl Learner {
         while let Some(batch) = batches.next().await {
             let mut batch = batch.map_err(|error| error.1)?;
             batch.retain(|row| {
-                let task = hash(self.refit_key.names.task(&row.workflow, &row.task));
+                let (workflow, task) = self.refit_key.names.task(&row.workflow, &row.task);
+                let task = hash((workflow, project.task_with_item(workflow, task).unwrap_or(task)));
                 let is_kept = current.contains(&task)
                     || self.fitted_at - row.ended_at < DELETED_TASK_RETENTION;
                 self.excluded_tasks.extend((!is_kept).then_some(task));
@@ -280,10 +282,13 @@ impl Learner {
         }
     }
 
-    fn learn_rows(&mut self, rows: Vec<TrainingRow>) {
+    fn learn_rows(&mut self, mut rows: Vec<TrainingRow>) {
         let Some(latest) = rows.last().map(|row| row.ended_at) else {
             return;
         };
+        for tied in rows.chunk_by_mut(|one, next| one.ended_at == next.ended_at) {
+            tied.sort_by_key(|row| split_item_name(&row.task).is_none());
+        }
         rows.into_iter().for_each(|row| self.learn(row));
         self.failing.retain(|_, (_, failed_at)| latest - *failed_at < MAX_RETRY_GAP);
     }

@@ -10,7 +10,7 @@ use super::state::{ConditionStatus, Phase, State};
 use super::{Decision, NextStep};
 use crate::plan::{BranchRole, InstanceId, Plan, RunId, Tolerance};
 use crate::priority::Ranks;
-use crate::workflow::When;
+use crate::workflow::{FanOutRole, When};
 
 impl State {
     #[inline]
@@ -78,6 +78,10 @@ impl State {
             return;
         }
         self.slots.release(plan, instance);
+        if cell.extra_items > 0 {
+            cell.extra_items -= 1;
+            return;
+        }
         self.serial.end_attempt(plan, instance);
         let ending = match next_step {
             NextStep::End(state) => state,
@@ -240,6 +244,12 @@ impl State {
             return;
         }
         let settled = match plan.when(instance) {
+            // What runs after a failure must not start while other items are still running.
+            When::AllSucceeded
+                if !all_ended && plan.fan_out_role(instance) == Some(FanOutRole::Expanded) =>
+            {
+                return;
+            }
             When::AllSucceeded if failed => InstanceState::Blocked,
             When::AllSucceeded if cell.worst_upstream == InstanceState::Skipped => {
                 InstanceState::Skipped
@@ -272,6 +282,22 @@ impl State {
             false => self.settle(plan, instance, InstanceState::Skipped, now),
         }
         self.propagate_settled(plan, now);
+    }
+
+    pub fn answer_by_starting(&mut self, plan: &Plan, instance: InstanceId, now: Moment) {
+        let cell = &mut self.cells[instance.index()];
+        if cell.condition == ConditionStatus::Asked {
+            self.unanswered -= 1;
+            cell.condition = ConditionStatus::Met;
+            self.observed_start(plan, instance, now);
+        }
+    }
+
+    pub fn set_item_count(&mut self, instance: InstanceId, items: u16) -> bool {
+        let cell = &mut self.cells[instance.index()];
+        let is_unoffered = matches!(cell.phase, Phase::Pending | Phase::Parked | Phase::Delayed);
+        cell.extra_items = if is_unoffered { items.saturating_sub(1) } else { 0 };
+        is_unoffered
     }
 
     fn follows_only_skips(&self, plan: &Plan, instance: InstanceId) -> bool {
@@ -323,7 +349,11 @@ impl State {
             return;
         }
         self.cells[instance.index()].phase = Phase::Ready;
-        self.slots.enqueue(plan, instance, self.urgency(plan, instance));
+        let urgency = self.urgency(plan, instance);
+        self.slots.enqueue(plan, instance, urgency);
+        for _ in 0..self.cells[instance.index()].extra_items {
+            self.slots.enqueue(plan, instance, urgency);
+        }
     }
 
     #[inline]

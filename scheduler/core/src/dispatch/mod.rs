@@ -91,6 +91,19 @@ impl Dispatcher {
         self.state.answer(&self.plan, instance, is_met, now);
     }
 
+    /// Answers for a task with a run-time list by starting an attempt, which waits for no slot. The
+    /// driver then ends it at once, with the outcome of the whole list.
+    pub fn answer_by_starting(&mut self, instance: InstanceId, now: Moment) {
+        self.state.answer_by_starting(&self.plan, instance, now);
+    }
+
+    /// Has a simulation start an instance once for each item of a list that is not known yet. Only
+    /// the last end that is reported ends the instance. Returns false, and changes nothing, if the
+    /// instance is already in line for a slot. The ranks must not change afterwards.
+    pub fn set_item_count(&mut self, instance: InstanceId, items: u16) -> bool {
+        self.state.set_item_count(instance, items)
+    }
+
     pub fn is_condition_met(&self, instance: InstanceId) -> bool {
         self.state.cells[instance.index()].condition == ConditionStatus::Met
     }

@@ -24,6 +24,7 @@ impl State {
             since: plan.tick(plan.run_of(instance)),
             unmet: (plan.upstream(instance).len() + plan.obstacles(instance).len()) as u32,
             failures: 0,
+            extra_items: 0,
             phase: Phase::Pending,
             worst_upstream: InstanceState::Success,
             is_rescheduled: false,

@@ -260,13 +260,17 @@ impl Slots {
                 self.take(lane);
                 decisions.push(Decision::Start(urgency.instance()));
                 self.push_head(plan, lane_index);
+                if self.is_at_item_limit(lane) && !self.reserved_pools.is_empty() {
+                    // Another item of the list may have reserved slots that it now gives up.
+                    self.mark_dirty(lane.group);
+                }
                 if lane.backfill {
                     // Other backfills may have lost their promotion, and so their reservations.
                     plan.backfill_groups.iter().for_each(|&group| self.mark_dirty(group));
                 }
                 continue;
             }
-            if plan.could_ever_fit(lane) {
+            if plan.could_ever_fit(lane) && !self.is_at_item_limit(lane) {
                 self.reserve(lane);
             }
         }
@@ -294,8 +298,14 @@ impl Slots {
         }
     }
 
+    /// Such a lane reserves nothing, because the item that ends next frees all that it needs.
+    #[inline]
+    pub fn is_at_item_limit(&self, lane: &Lane) -> bool {
+        lane.item_limit().is_some_and(|limit| self.pools[limit.index()].free <= 0)
+    }
+
     fn reserve(&mut self, lane: &Lane) {
-        for &(pool, slots) in &lane.pools {
+        for &(pool, slots) in lane.declared_pools() {
             let capacity = &mut self.pools[pool.index()];
             if capacity.reserved == 0 {
                 self.reserved_pools.push(pool);

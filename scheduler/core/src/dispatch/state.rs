@@ -41,6 +41,8 @@ pub(super) struct InstanceCell {
     /// Upstream instances that have not ended, and obstacles.
     pub unmet: u32,
     pub failures: u16,
+    /// For a simulated fan-out: how many more ends it awaits than one.
+    pub extra_items: u16,
     pub phase: Phase,
     /// The worst ending among upstream instances.
     pub worst_upstream: InstanceState,

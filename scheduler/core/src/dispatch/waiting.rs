@@ -36,6 +36,10 @@ pub enum Waiting {
     SerialTask {
         current: InstanceId,
     },
+    /// As many items of its list are running as may at once.
+    ItemLimit {
+        limit: u32,
+    },
     /// The instance needs more slots than the pool's capacity.
     PoolTooSmall {
         pool: PoolId,
@@ -106,13 +110,17 @@ impl State {
             heaps.flat_map(|(_, heap)| heap).filter(|other| other.0 < urgency).count()
         };
         let first_pool = |short: &dyn Fn(PoolId, u32) -> bool| {
-            lane.pools.iter().find(|&&(pool, slots)| short(pool, slots)).map(|&(pool, _)| pool)
+            let mut pools = lane.declared_pools().iter();
+            pools.find(|&&(pool, slots)| short(pool, slots)).map(|&(pool, _)| pool)
         };
         if let Some(pool) = first_pool(&|pool, slots| plan.pool(pool).slots < slots) {
             return Waiting::PoolTooSmall { pool };
         }
         if let Some(queue) = lane.queue.filter(|&queue| plan.queue(queue).slots == 0) {
             return Waiting::NoWorker { queue };
+        }
+        if let Some(limit) = lane.item_limit().filter(|_| self.slots.is_at_item_limit(lane)) {
+            return Waiting::ItemLimit { limit: plan.pool(limit).slots };
         }
         let free = |pool: PoolId| self.slots.pools[pool.index()].free;
         if let Some(pool) = first_pool(&|pool, slots| free(pool) < i64::from(slots)) {
@@ -129,7 +137,8 @@ impl State {
             let other = &plan.lanes[number as usize];
             let head = self.slots.head(plan, number).filter(|&head| head < urgency)?;
             let pool = first_pool(&|pool, _| uses(other, pool))?;
-            (number != own_number && plan.could_ever_fit(other)).then_some((head, pool))
+            let reserves = plan.could_ever_fit(other) && !self.slots.is_at_item_limit(other);
+            (number != own_number && reserves).then_some((head, pool))
         });
         match competitors.min() {
             Some((head, pool)) => Waiting::SlotsReserved { pool, more_urgent: head.instance() },

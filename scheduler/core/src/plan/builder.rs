@@ -11,7 +11,7 @@ use super::{
     Adjacency, BranchRole, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan, PoolId,
     QueueId, Resource, Run, RunId, RunSettings, SerialTaskId, SlaDeadline, Tolerance,
 };
-use crate::workflow::{Retry, When};
+use crate::workflow::{FanOutRole, Retry, When};
 
 pub const MAX_INSTANCES: usize = 2_000_000;
 
@@ -43,6 +43,9 @@ pub struct InstanceSpec {
     pub queue: Option<QueueId>,
     pub when: When,
     pub branch: BranchRole,
+    pub fan_out: Option<FanOutRole>,
+    /// From [`PlanBuilder::item_limit`].
+    pub item_limit: Option<PoolId>,
     pub retry: Retry,
     pub timeout: Option<Millis>,
     pub priority: i32,
@@ -54,6 +57,11 @@ impl PlanBuilder {
     pub fn pool(&mut self, name: &str, slots: u32) -> PoolId {
         self.pools.push(Resource { name: name.to_owned(), slots });
         PoolId(self.pools.len() as u32 - 1)
+    }
+
+    /// Adds a limit on how many of a list's items run at once. It is a pool without a name.
+    pub fn item_limit(&mut self, items: u32) -> PoolId {
+        self.pool("", items)
     }
 
     pub fn queue(&mut self, name: &str, slots: u32) -> QueueId {
@@ -86,10 +94,12 @@ impl PlanBuilder {
                 return Err(TooManyInstances);
             }
             let InstanceSpec {
-                pools,
+                mut pools,
                 queue,
                 when,
                 branch,
+                fan_out,
+                item_limit,
                 retry,
                 timeout,
                 priority,
@@ -97,9 +107,20 @@ impl PlanBuilder {
                 serial_task,
             } = spec;
             let backfill = settings.backfill.is_some();
-            let lane = self.lane(Lane { pools, queue, backfill, group: 0 });
+            pools.extend(item_limit.map(|limit| (limit, 1)));
+            let has_item_limit = item_limit.is_some();
+            let lane = self.lane(Lane { pools, has_item_limit, queue, backfill, group: 0 });
             let (has_timeout, is_serial) = (timeout.is_some(), serial_task.is_some());
-            self.nodes.push(Node { run, lane, seniority: 0, when, branch, has_timeout, is_serial });
+            self.nodes.push(Node {
+                run,
+                lane,
+                seniority: 0,
+                when,
+                branch,
+                fan_out,
+                has_timeout,
+                is_serial,
+            });
             self.details.push(InstanceDetails {
                 retry,
                 timeout,

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use jiff::civil::Date;
 
-use crate::workflow::{Retry, When};
+use crate::workflow::{FanOutRole, Retry, When};
 use adjacency::Adjacency;
 pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, TooManyInstances};
 pub use ids::{InstanceId, PoolId, QueueId, RunId, SerialTaskId};
@@ -49,6 +49,7 @@ pub(crate) struct Node {
     pub seniority: u32,
     pub when: When,
     pub branch: BranchRole,
+    pub fan_out: Option<FanOutRole>,
     pub has_timeout: bool,
     /// Whether its [`InstanceDetails`] name a serial task.
     pub is_serial: bool,
@@ -57,6 +58,7 @@ pub(crate) struct Node {
 /// What may skip an instance, besides its `when`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BranchRole {
+    /// The driver is asked before it starts: it has an `if`, or it depends on a run-time list.
     pub has_condition: bool,
     /// It is skipped if it has [`Tolerance::Branch`] edges, and all of them come from skips.
     pub follows_branch: bool,
@@ -117,10 +119,25 @@ pub struct Resource {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lane {
     pub pools: Vec<(PoolId, u32)>,
+    /// Whether the last of `pools` stands for a `max_active_items`.
+    pub has_item_limit: bool,
     /// `None` if worker slots are unlimited.
     pub queue: Option<QueueId>,
     pub backfill: bool,
     pub group: u32,
+}
+
+impl Lane {
+    /// The pools that users declared.
+    #[inline]
+    pub fn declared_pools(&self) -> &[(PoolId, u32)] {
+        &self.pools[..self.pools.len() - usize::from(self.has_item_limit)]
+    }
+
+    #[inline]
+    pub fn item_limit(&self) -> Option<PoolId> {
+        self.pools.last().filter(|_| self.has_item_limit).map(|&(pool, _)| pool)
+    }
 }
 
 impl Plan {
@@ -203,6 +220,10 @@ impl Plan {
         self.nodes[instance.index()].branch
     }
 
+    pub fn fan_out_role(&self, instance: InstanceId) -> Option<FanOutRole> {
+        self.nodes[instance.index()].fan_out
+    }
+
     /// The upstream instances that are on a branch.
     pub fn branches_before(
         &self,
@@ -225,7 +246,7 @@ impl Plan {
 
     /// The pools that an instance uses, with the slots that it takes in each.
     pub fn pools_of(&self, instance: InstanceId) -> &[(PoolId, u32)] {
-        &self.lane_of(instance).pools
+        self.lane_of(instance).declared_pools()
     }
 
     pub fn queue_of(&self, instance: InstanceId) -> Option<QueueId> {

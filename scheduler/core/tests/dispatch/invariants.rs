@@ -10,7 +10,7 @@ use landfall_scheduler::plan::{
     BranchRole, InstanceId, InstanceSpec, Plan, PlanBuilder, RunId, RunSettings, Tolerance,
 };
 use landfall_scheduler::priority::{ForecastOrder, HoldBack, Ranks};
-use landfall_scheduler::workflow::{Prioritize, Retry, When};
+use landfall_scheduler::workflow::{FanOutRole, Prioritize, Retry, When};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -33,6 +33,11 @@ fn workflow_of(run: RunId) -> usize {
     run.index() % RUN_LIMITS.len()
 }
 
+/// How many of a run's items may run at once.
+fn item_limit(run: RunId) -> usize {
+    1 + run.index() % 2
+}
+
 fn is_condition_true(instance: InstanceId) -> bool {
     instance.0.is_multiple_of(2)
 }
@@ -49,7 +54,15 @@ fn random_plan(choices: &mut Choices) -> Plan {
     for run in 0..1 + choices.below(8) {
         let mut specs = Vec::new();
         let workflow = format!("w{}", workflow_of(RunId(run as u32)));
+        let limit = builder.item_limit(item_limit(RunId(run as u32)) as u32);
         for position in 0..1 + choices.below(6) {
+            let fan_out = choices.pick(&[
+                None,
+                None,
+                Some(FanOutRole::Item),
+                Some(FanOutRole::Item),
+                Some(FanOutRole::Expanded),
+            ]);
             let slots = pools.map(|(pool, size)| (pool, 1 + choices.below(size) as u32));
             let delay = Millis(choices.below(3) as i64);
             let when =
@@ -60,6 +73,8 @@ fn random_plan(choices: &mut Choices) -> Plan {
                 queue: choices.pick(&[None, Some(queues[0]), Some(queues[1])]),
                 when,
                 branch: BranchRole { has_condition: choices.below(4) == 0, follows_branch },
+                fan_out,
+                item_limit: (fan_out == Some(FanOutRole::Item)).then_some(limit),
                 retry: Retry { retries: choices.below(3) as u16, delay, ..Retry::default() },
                 timeout: choices.pick(&[None, None, Some(Millis(4))]),
                 priority: choices.below(3) as i32,
@@ -134,9 +149,18 @@ impl ReferenceModel {
             self.running.iter().filter(|&&other| plan.queue_of(other) == Some(queue)).count()
         };
         plan.pools_of(instance).iter().all(|&(pool, n)| used(pool) + n <= plan.pool(pool).slots)
+            && !self.is_at_item_limit(instance)
             && plan
                 .queue_of(instance)
                 .is_none_or(|queue| busy(queue) < plan.queue(queue).slots as usize)
+    }
+
+    fn is_at_item_limit(&self, instance: InstanceId) -> bool {
+        let is_item = |instance| self.plan.fan_out_role(instance) == Some(FanOutRole::Item);
+        let run = self.plan.run_of(instance);
+        let others =
+            self.running.iter().filter(|&&other| is_item(other) && self.plan.run_of(other) == run);
+        is_item(instance) && others.count() >= item_limit(run)
     }
 
     fn apply(&mut self, decision: Decision, now: Moment) {
@@ -159,6 +183,14 @@ impl ReferenceModel {
             }
             Decision::Settled(instance, ending) => {
                 assert!(!self.is_ready(instance, now) && !self.running.contains(&instance));
+                let has_items = self.plan.fan_out_role(instance) == Some(FanOutRole::Expanded);
+                let has_ended = |parent| self.ended.contains_key(parent);
+                assert!(
+                    !has_items
+                        || ending != InstanceState::Blocked
+                        || self.plan.upstream(instance).iter().all(has_ended),
+                    "a list ended before its items"
+                );
                 assert_eq!(self.ended.insert(instance, ending), None);
             }
             Decision::RunEnded(run, _) => {
@@ -202,11 +234,13 @@ impl ReferenceModel {
                 Some(Waiting::Upstream { unmet }) => !ready && !unmet.is_empty(),
                 Some(Waiting::UpstreamFailed { failed }) => !failed.is_empty(),
                 Some(Waiting::PoolFull { .. } | Waiting::QueueFull { .. }) => ready && !fits,
+                Some(Waiting::ItemLimit { .. }) => ready && self.is_at_item_limit(instance),
                 Some(Waiting::RunLimit { active }) => {
                     active.len() == RUN_LIMITS[workflow_of(self.plan.run_of(instance))]
                 }
                 Some(Waiting::SlotsReserved { pool, more_urgent }) => {
                     self.is_ready(*more_urgent, now)
+                        && !self.is_at_item_limit(*more_urgent)
                         && self.plan.pools_of(*more_urgent).iter().any(|usage| usage.0 == *pool)
                         && self.running.iter().next().is_some()
                 }

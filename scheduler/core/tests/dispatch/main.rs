@@ -2,6 +2,7 @@
 
 mod cases;
 mod clearing;
+mod fan_out;
 mod invariants;
 mod priorities;
 mod scenario;

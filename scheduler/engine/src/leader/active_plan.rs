@@ -12,6 +12,7 @@ use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun};
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::priority::{ForecastOrder, Ranks};
 use landfall_scheduler::workflow::Prioritize;
+use landfall_spec::ItemValue;
 use landfall_store::{Instance, Run, RunKey, Session, Term, WorkerRecord};
 
 use super::SchedulerState;
@@ -23,6 +24,10 @@ const PRIORITIES_TTL: Millis = Millis::minutes(15);
 /// Each placement retry leaves a timeout in the dispatcher until the next plan.
 const TTL_WHEN_UNPLACED: Millis = Millis::minutes(1);
 const NEVER: Moment = Moment(i64::MAX);
+
+/// A run-time list's items by task name, each with its place in the list. `None` if the task's
+/// condition is false. Otherwise, why the list is unusable.
+pub(super) type ItemList = Result<Option<HashMap<String, (usize, ItemValue)>>, String>;
 
 pub(super) struct ActivePlan {
     pub graph: Arc<InstanceGraph>,
@@ -42,6 +47,8 @@ pub(super) struct ActivePlan {
     planned_sessions: Vec<Session>,
     reservations: Reservations,
     unplaced: HashMap<InstanceId, Why>,
+    /// By the instance that has the list. Only a command can change one, and it ends the plan.
+    pub lists: HashMap<InstanceId, ItemList>,
 }
 
 impl ActivePlan {
@@ -80,6 +87,7 @@ impl ActivePlan {
             planned_sessions: active_sessions(context.workers).collect(),
             reservations: Reservations::new(),
             unplaced: HashMap::new(),
+            lists: HashMap::new(),
         };
         for (id, live) in plan.runs().zip(live_runs) {
             live.inspect(|live| active_plan.link_run(id, &live.run));
@@ -174,6 +182,13 @@ impl ActivePlan {
         Some((self.recorded[plan.run_of(instance).index()]?.key, plan.position(instance)))
     }
 
+    /// Returns the instance that has the list, for that instance itself or for one of its items.
+    pub fn list_owner(&self, instance: InstanceId) -> Option<InstanceId> {
+        let (plan, task) = (self.graph.plan(), self.graph.task(instance));
+        let parent = task.item_of().map(|at| plan.instance_at(plan.run_of(instance), at));
+        parent.or(task.fans_out().then_some(instance))
+    }
+
     /// Applies the forecast's priorities, then the boosts, on top of the policy's ranks.
     pub fn rank(&mut self, scheduler: &SchedulerState, context: &CycleContext<'_>) {
         let (graph, plan, mut ranks) = (&self.graph, self.graph.plan(), self.base_ranks.clone());
@@ -217,8 +232,15 @@ fn remapped(priorities: &Priorities, graph: &InstanceGraph) -> ForecastOrder {
     let (mut latest_starts, mut demands) = (vec![None; count], vec![0.0; count]);
     for run in plan.runs() {
         let Some(&same) = runs.get(&identity(graph.run(run))) else { continue };
-        for (instance, old) in plan.instances_of(run).zip(earlier.plan().instances_of(same)) {
-            if graph.task(instance).name == earlier.task(old).name {
+        for (position, instance) in plan.instances_of(run).enumerate() {
+            // An item that is newer than the forecast is as urgent as its whole list was.
+            let olds = [Some(position), graph.task(instance).item_of()].into_iter().flatten();
+            let (tasks, old_tasks) =
+                (&graph.run(run).workflow.tasks, &earlier.run(same).workflow.tasks);
+            let is_same =
+                |&at: &usize| old_tasks.get(at).is_some_and(|old| old.name == tasks[at].name);
+            if let Some(old) = { olds }.find(is_same).map(|at| earlier.plan().instance_at(same, at))
+            {
                 latest_starts[instance.index()] =
                     order.latest_starts.get(old.index()).copied().flatten();
                 demands[instance.index()] = order.demands.get(old.index()).copied().unwrap_or(0.0);

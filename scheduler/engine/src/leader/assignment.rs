@@ -7,7 +7,7 @@ use landfall_connections::SecretSource;
 use landfall_model::state::InstanceState;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Need;
-use landfall_spec::Outputs;
+use landfall_spec::{ItemValue, Outputs};
 use landfall_store::{Attempt, Origin};
 
 use super::SchedulerState;
@@ -15,6 +15,9 @@ use super::active_plan::ActivePlan;
 use super::scheduler_state::LiveRun;
 use crate::releases::name_of;
 use crate::worker::{Assignment, Job};
+
+/// An item gets no larger output, or each of a long list's items would carry the whole list.
+const MAX_OUTPUT_BYTES_FOR_ITEM: usize = 64 * 1024;
 
 /// Returns the job, or why the attempt fails without starting.
 pub(super) fn job(
@@ -24,7 +27,12 @@ pub(super) fn job(
     record: &Attempt,
 ) -> Result<Job, String> {
     is_condition_met(scheduler, active, instance)?;
-    readable_job(scheduler, active, instance, record).ok_or_else(|| {
+    let item = match active.list_owner(instance).and_then(|owner| active.lists.get(&owner)) {
+        Some(Err(problem)) => return Err(problem.clone()),
+        Some(Ok(Some(items))) => items.get(&record.task).map(|(_, item)| item.clone()),
+        Some(Ok(None)) | None => None,
+    };
+    readable_job(scheduler, active, instance, record, item).ok_or_else(|| {
         format!("release {} cannot be read; clear it to take the latest", record.release)
     })
 }
@@ -34,6 +42,7 @@ fn readable_job(
     active: &ActivePlan,
     instance: InstanceId,
     record: &Attempt,
+    item: Option<ItemValue>,
 ) -> Option<Job> {
     let (live, position) = (&scheduler.runs[&record.run], active.graph.plan().position(instance));
     let (run, version) = (&live.run, &live.source.version);
@@ -60,6 +69,7 @@ fn readable_job(
         period_end: run.period_end,
         ds: run.ds,
         upstream_outputs: upstream_outputs(scheduler, active, live, instance),
+        item,
         secret_files: secrets
             .filter(|secret| matches!(secret, SecretSource::File(_)))
             .cloned()
@@ -81,16 +91,20 @@ pub(super) fn is_condition_met(
 }
 
 /// Collects upstream outputs. For a dependency on several runs, uses the latest run's.
-fn upstream_outputs(
+pub(super) fn upstream_outputs(
     scheduler: &SchedulerState,
     active: &ActivePlan,
     live: &LiveRun,
     instance: InstanceId,
 ) -> BTreeMap<String, Outputs> {
+    let is_item = active.graph.task(instance).item_of().is_some();
     let of = |live: &LiveRun, position: usize| {
         let instance = &live.instances[position];
         let outputs = live.outputs.get(&instance.task);
-        outputs.filter(|_| instance.state == InstanceState::Success).cloned().unwrap_or_default()
+        let outputs = outputs.filter(|_| instance.state == InstanceState::Success).into_iter();
+        let outputs =
+            outputs.flatten().filter(|own| !is_item || own.1.len() <= MAX_OUTPUT_BYTES_FOR_ITEM);
+        Outputs::from_iter(outputs.map(|(name, text)| (name.clone(), text.clone())))
     };
     let plan = active.graph.plan();
     let others = plan.upstream(instance).iter().filter_map(|&upstream| active.locate(upstream));
@@ -104,7 +118,9 @@ fn upstream_outputs(
         .collect();
     let (version, position) = (&live.source.version, plan.position(instance));
     let needs = version.workflow.tasks[position].needs.iter();
-    let outputs = needs.zip(&version.written.tasks[position].needs).map(|(need, written)| {
+    let needs = needs.zip(&version.written.tasks[position].needs);
+    let needs = needs.filter(|(need, _)| !version.workflow.is_need_on_item(need));
+    let outputs = needs.map(|(need, written)| {
         let place = match need {
             Need::SameRun { task } => Some((live, *task)),
             Need::OtherRuns { workflow, task, .. } => last.get(&(&**workflow, &**task)).copied(),

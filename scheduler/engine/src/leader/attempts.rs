@@ -24,10 +24,30 @@ const RESULT_DELAY_TOLERANCE: Millis = Millis::seconds(1);
 
 impl LeaderState {
     pub fn start_attempt(&mut self, instance: InstanceId, worker: Session, now: Moment) {
+        let Some(id) = self.record_start(instance, &worker.worker, now) else { return };
         let Some(active) = &self.plan else { return };
-        let Some((key, position)) = active.locate(instance) else { return };
+        match assignment::job(&self.scheduler, active, instance, &self.scheduler.attempts[&id].0) {
+            Ok(job) => {
+                self.scheduler.batch.orders.push(Order::Start { job: Box::new(job), worker })
+            }
+            Err(message) => {
+                let end = AttemptEnd::without_usage(AttemptStatus::Failed, now, Some(message));
+                self.end_attempt(id, end, now);
+                self.scheduler.invalidate(Staleness::Ranks);
+            }
+        }
+    }
+
+    pub fn record_start(
+        &mut self,
+        instance: InstanceId,
+        worker: &str,
+        now: Moment,
+    ) -> Option<AttemptKey> {
+        let active = self.plan.as_ref()?;
+        let (key, position) = active.locate(instance)?;
         let id = self.scheduler.keys.next_attempt();
-        let features = self.features(active, instance, key, &worker.worker);
+        let features = self.features(active, instance, key, worker);
         let live = self.scheduler.live(key);
         let record = &mut live.instances[position];
         let upstream = active.graph.plan().upstream(instance).iter();
@@ -43,7 +63,7 @@ impl LeaderState {
             task: record.task.clone(),
             number: record.attempts,
             release: live.source.version.release,
-            worker: worker.worker.clone(),
+            worker: worker.to_owned(),
             status: AttemptStatus::Running,
             stop: None,
             ready_at: ready_at.min(now),
@@ -66,7 +86,6 @@ impl LeaderState {
         let begins_backfill_run = is_first && live.run.backfill.is_some();
         live.run.started_at.get_or_insert(now);
         let event = EngineEvent::AttemptStarted(attempt_event(live, position, attempt.clone()));
-        let assigned = assignment::job(&self.scheduler, active, instance, &attempt);
 
         let batch = &mut self.scheduler.batch;
         batch.changes.extend(is_first.then_some(Change::StartRun(key, now)));
@@ -77,17 +96,7 @@ impl LeaderState {
         batch.changes.push(Change::StartAttempt(attempt.clone()));
         batch.events.push(event);
         self.scheduler.attempts.insert(id, (attempt, position));
-        match assigned {
-            Ok(job) => batch.orders.push(Order::Start { job: Box::new(job), worker }),
-            Err(message) => {
-                self.end_attempt(
-                    id,
-                    AttemptEnd::without_usage(AttemptStatus::Failed, now, Some(message)),
-                    now,
-                );
-                self.scheduler.invalidate(Staleness::Ranks);
-            }
-        }
+        Some(id)
     }
 
     /// Records an attempt's result. Ignores an attempt that is no longer running.

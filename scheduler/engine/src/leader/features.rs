@@ -16,7 +16,11 @@ impl LeaderState {
         worker: &str,
     ) -> Features {
         let plan = active.graph.plan();
-        let upstream = plan.upstream(instance).iter().filter_map(|&upstream| {
+        // A forecast needs a list's features before its items exist, so theirs are left out.
+        let upstream = plan.upstream(instance).iter();
+        let upstream =
+            upstream.filter(|&&upstream| active.graph.task(upstream).item_of().is_none());
+        let upstream = upstream.filter_map(|&upstream| {
             let (run, position) = active.locate(upstream)?;
             let live = self.scheduler.runs.get(&run)?;
             live.outputs.get(&live.instances[position].task)

@@ -172,6 +172,11 @@ impl LeaderState {
     fn record(&mut self, decision: Decision, worker: Option<Session>, now: Moment) {
         let Some(plan) = &mut self.plan else { return };
         match decision {
+            Decision::Evaluate(instance)
+                if plan.list_owner(instance).is_some() && plan.locate(instance).is_some() =>
+            {
+                self.follow_list(instance, now);
+            }
             Decision::Evaluate(instance) => {
                 // A condition that cannot be evaluated fails the attempt, which records why.
                 let is_met =

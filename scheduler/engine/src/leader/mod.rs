@@ -6,6 +6,7 @@
 mod active_plan;
 mod assignment;
 mod attempts;
+mod fan_out;
 #[cfg(test)]
 mod faults;
 mod features;

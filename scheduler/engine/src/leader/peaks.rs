@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use landfall_model::state::AttemptStatus;
+use landfall_scheduler::fan_out::split_item_name;
 use landfall_store::{AttemptEnd, MemoryPeak};
 
 const MIN_TRACKED_BYTES: u64 = 64 << 20;
@@ -13,7 +14,7 @@ pub(crate) struct MemoryEstimates(HashMap<String, HashMap<String, u64>>);
 
 impl MemoryEstimates {
     pub fn of(&self, workflow: &str, task: &str) -> u64 {
-        self.0.get(workflow).and_then(|tasks| tasks.get(task)).copied().unwrap_or(0)
+        self.0.get(workflow).and_then(|tasks| tasks.get(shared_name(task))).copied().unwrap_or(0)
     }
 
     /// Raises the estimate at once, or lowers it by up to 20% per success. Returns a row to store.
@@ -26,7 +27,7 @@ impl MemoryEstimates {
         (bytes.abs_diff(current) > current / 20).then(|| {
             let peak = MemoryPeak {
                 workflow: workflow.to_owned(),
-                task: task.to_owned(),
+                task: shared_name(task).to_owned(),
                 bytes,
                 noted_at: end.at,
             };
@@ -34,6 +35,11 @@ impl MemoryEstimates {
             peak
         })
     }
+}
+
+/// The items of a list share one estimate, because an item may be new in every run.
+fn shared_name(task: &str) -> &str {
+    split_item_name(task).map_or(task, |(list, _)| list)
 }
 
 impl Extend<MemoryPeak> for MemoryEstimates {

@@ -97,6 +97,18 @@ impl RunDefinition {
         Ok(Self { release: loaded.release.id, version, _loaded: Some(Arc::clone(loaded)) })
     }
 
+    /// Adds the items of run-time lists that are among these task names.
+    pub fn with_items<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        match self.version.with_items(names) {
+            Some(version) => Self { version: Arc::new(version), ..self },
+            None => self,
+        }
+    }
+
+    pub fn with_items_of(self, instances: &[Instance]) -> Self {
+        self.with_items(instances.iter().map(|instance| &*instance.task))
+    }
+
     pub fn detached(version: WorkflowVersion) -> Self {
         Self { release: version.release, version: Arc::new(version), _loaded: None }
     }
@@ -271,6 +283,7 @@ impl SchedulerState {
         now: Moment,
     ) {
         let live = self.runs.get_mut(&key).expect("a run is loaded before it is changed");
+        let source = source.with_items_of(&live.instances);
         let earlier: HashMap<&str, _> =
             live.instances.iter().map(|instance| (&*instance.task, instance)).collect();
         let (mut instances, mut to_stop) =
@@ -409,7 +422,8 @@ impl SchedulerState {
             }
             _ => RunDefinition::of(&loaded, &run.workflow),
         };
-        Ok(source.ok().filter(|source| matches_tasks(&source.version, instances)))
+        let source = source.ok().map(|source| source.with_items_of(instances));
+        Ok(source.filter(|source| matches_tasks(&source.version, instances)))
     }
 }
 

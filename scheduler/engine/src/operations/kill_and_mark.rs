@@ -69,15 +69,30 @@ impl SchedulerState {
         if instance.state == state {
             return Ok(Reply::Affected(rerun.affected));
         }
+        // The mark of a task with a run-time list also ends the items that would hold up its run.
+        let project = self.current.as_ref().map(|current| &current.project);
+        let items = live.instances.iter().filter(|item| {
+            let list = project.and_then(|own| own.task_with_item(&live.run.workflow, &item.task));
+            let is_done = matches!(item.state, InstanceState::Success | InstanceState::Skipped);
+            list == Some(task) && !is_done && item.state != state
+        });
+        let mut marked = vec![task.to_owned()];
+        for item in items {
+            rerun.affected.push(affected(&live.run, item, Effect::Marked));
+            marked.push(item.task.clone());
+        }
         rerun.keep_open(self, run).await?;
         if !state.is_failure() {
-            rerun.unblock(self, vec![(run, task.to_owned())]).await?;
+            rerun.unblock(self, marked.iter().map(|task| (run, task.clone())).collect()).await?;
         }
         let affected = rerun.apply(self, None, now)?;
-        let position = self.runs[&run].position(task)?;
+        let positions = marked.iter().map(|task| self.runs[&run].position(task));
+        let positions = positions.collect::<Result<Vec<_>, _>>()?;
         // Cancelling the run's backfill must not undo the mark.
         self.batch.changes.push(Change::DeleteBackfillUndo(run));
-        self.force_state(run, position, state, stop, now);
+        positions
+            .into_iter()
+            .for_each(|position| self.force_state(run, position, state, stop, now));
         Ok(Reply::Affected(affected))
     }
 

@@ -207,7 +207,7 @@ impl SchedulerState {
         self.load_run(run, false).await.map(drop)
     }
 
-    fn check_open_instance_limit(&self, more: usize) -> Result<(), Refusal> {
+    pub(crate) fn check_open_instance_limit(&self, more: usize) -> Result<(), Refusal> {
         let open = self.runs.values().filter(|live| live.run.is_open());
         match open.map(|live| live.instances.len()).sum::<usize>() + more {
             ..=MAX_OPEN_INSTANCES => Ok(()),

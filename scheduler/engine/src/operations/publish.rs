@@ -6,6 +6,7 @@ use std::sync::Arc;
 use landfall_model::time::{Millis, Moment, Tick};
 use landfall_project::{DbtRequest, Project, Sources};
 use landfall_scheduler::workflow::Workflow;
+use landfall_spec::{ITEM, TEST_ITEM_ERROR};
 use landfall_store::{
     Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,
     digest,
@@ -115,7 +116,11 @@ impl SchedulerState {
             let text = format!("{} may test only with the published {SETTINGS_FILE}", actor.name);
             return Err(Refusal::Forbidden(text).into());
         }
-        check_params(&version, &params)?;
+        let mut declared = params.clone();
+        if version.details(0).is_some_and(|details| details.list.is_some()) {
+            declared.remove(ITEM).ok_or_else(|| Refusal::Invalid(TEST_ITEM_ERROR.to_owned()))?;
+        }
+        check_params(&version, &declared)?;
         self.reject_secret_params(&params)?;
         if let Some((variable, name)) =
             version.details(0).and_then(|details| project.real_password(details, &[]))

@@ -34,7 +34,9 @@ pub(super) fn declared(scheduler: &SchedulerState, project: &Project) -> Vec<Ren
                 let (from, old) = old.split_once('/').unwrap_or((name, old));
                 let (mut from, mut old) = (from.to_owned(), old.to_owned());
                 of_workflows.iter().for_each(|step| step.apply(&mut from, &mut old));
-                renames.push(rename((&from, Some(&old)), (name, Some(&task.name))));
+                let of_task = rename((&from, Some(&old)), (name, Some(&task.name)));
+                renames.extend(task.fans_out().then(|| of_task.of_items()));
+                renames.push(of_task);
             }
         }
     }

@@ -56,6 +56,7 @@ impl RerunPlan {
             return Ok(());
         }
         let source = scheduler.source(name, options.release, Some(live.run.release)).await?;
+        let source = source.with_items_of(&live.instances);
         let workflow = &source.version.workflow;
         let mut earlier: HashMap<&str, _> =
             live.instances.iter().map(|instance| (&*instance.task, instance)).collect();

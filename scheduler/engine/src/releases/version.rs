@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 use jiff::tz::TimeZone;
 use landfall_project::{Project, TaskDetails};
 use landfall_scheduler::calendar::Timetable;
+use landfall_scheduler::fan_out::{MAX_ITEMS, item_name, labels};
 use landfall_scheduler::workflow::{CatchUp, Need, Observed, Task, Workflow};
-use landfall_spec::{ConditionScope, Outputs};
+use landfall_spec::{ConditionScope, ItemValue, Outputs, item_text};
 use landfall_store::{Instance, ReleaseKey, Rename, Run};
 
 use crate::Refusal;
@@ -87,6 +88,18 @@ impl WorkflowVersion {
         self.alone.get_or_init(|| alone(&self.workflow))
     }
 
+    /// Returns the version with the items among these task names, if it lacks any.
+    pub fn with_items<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+        let items = Some(self.workflow.missing_items(names)).filter(|items| !items.is_empty())?;
+        let workflow = self.workflow.with_items(&items);
+        let written = match Arc::ptr_eq(&self.workflow, &self.written) {
+            true => Arc::clone(&workflow),
+            false => self.written.with_items(&items),
+        };
+        let (release, project) = (self.release, self.project.clone());
+        Some(Self { release, workflow, alone: OnceLock::new(), written, project })
+    }
+
     pub fn details(&self, position: usize) -> Option<&TaskDetails> {
         self.project.as_ref()?.task(&self.written.name, &self.written.tasks[position].name)
     }
@@ -98,20 +111,55 @@ impl WorkflowVersion {
         run: &Run,
         outputs: impl FnOnce() -> BTreeMap<String, Outputs>,
     ) -> Result<bool, String> {
-        let task = &self.workflow.tasks[position];
-        let Some((condition, details)) = task.condition().zip(self.details(position)) else {
-            return Ok(true);
-        };
-        let scope = ConditionScope {
+        let Some(condition) = self.workflow.tasks[position].condition() else { return Ok(true) };
+        let evaluate = |scope: ConditionScope<'_>| scope.evaluate(&condition.text);
+        self.evaluate(position, run, &outputs(), evaluate).unwrap_or(Ok(true))
+    }
+
+    /// Evaluates a task's run-time list. Returns each item with its task name, or `None` if the
+    /// task's condition is false.
+    pub fn items(
+        &self,
+        position: usize,
+        run: &Run,
+        outputs: &BTreeMap<String, Outputs>,
+    ) -> Result<Option<Vec<(String, ItemValue)>>, String> {
+        let list = self.details(position).and_then(|details| details.list.as_deref());
+        let Some(list) = list else { return Ok(None) };
+        if !self.is_condition_met(position, run, || outputs.clone())? {
+            return Ok(None);
+        }
+        let items = self.evaluate(position, run, outputs, |scope| scope.list(list));
+        let items = items.transpose()?.unwrap_or_default();
+        if items.len() > MAX_ITEMS {
+            return Err(format!(
+                "the list `{list}` has {} items, and the limit is 10,000; give each item more work",
+                items.len()
+            ));
+        }
+        let texts = items.iter().map(|item| item_text(item.get("name").unwrap_or(item)));
+        let (texts, task) = (Vec::from_iter(texts), &self.workflow.tasks[position].name);
+        let labels = labels(texts.iter().map(String::as_str));
+        Ok(Some(labels.iter().map(|label| item_name(task, label)).zip(items).collect()))
+    }
+
+    fn evaluate<T>(
+        &self,
+        position: usize,
+        run: &Run,
+        outputs: &BTreeMap<String, Outputs>,
+        evaluate: impl FnOnce(ConditionScope<'_>) -> T,
+    ) -> Option<T> {
+        let params = self.details(position)?.params.clone();
+        Some(evaluate(ConditionScope {
             workflow: &run.workflow,
-            task: &task.name,
+            task: &self.workflow.tasks[position].name,
             run: &run.id.to_string(),
             tick: run.period(),
             zone: self.workflow.timetable.zone(),
-            params: &details.params.clone().into_iter().chain(run.params.clone()).collect(),
-            outputs: &outputs(),
-        };
-        scope.evaluate(&condition.text)
+            params: &params.into_iter().chain(run.params.clone()).collect(),
+            outputs,
+        }))
     }
 
     pub fn position(&self, task: &str) -> Option<usize> {

@@ -12,7 +12,9 @@ use jiff::tz::TimeZone;
 use landfall_connections::{Connection, SecretSource};
 use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
-use landfall_spec::{Action, Attempt, Env, LostRun, Masker, Outputs, Params, SavedCheckpoints};
+use landfall_spec::{
+    Action, Attempt, Env, ItemValue, LostRun, Masker, Outputs, Params, SavedCheckpoints,
+};
 use landfall_store::{AttemptKey, Change, ReleaseKey, RunKey, Store};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +45,8 @@ pub(crate) struct Assignment {
     pub period_end: Option<Moment>,
     pub ds: Date,
     pub upstream_outputs: BTreeMap<String, Outputs>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<ItemValue>,
     /// The project's secrets that are files. Any task could print one, so its log masks them all.
     #[serde(default)]
     pub secret_files: Vec<SecretSource>,
@@ -152,6 +156,7 @@ impl Job {
             ds: assignment.ds,
             zone: assignment.zone,
             upstream_outputs: assignment.upstream_outputs,
+            item: assignment.item,
             log_cap: project.settings.limits.log_size as usize,
             timeout: assignment.timeout.map(Millis::duration),
             masker: environment.masker.clone(),

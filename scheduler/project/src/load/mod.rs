@@ -6,6 +6,7 @@ mod cycles;
 mod dbt;
 mod deadlines;
 mod defaults;
+mod fan_out;
 mod files;
 mod links;
 pub(crate) mod meta;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 
 use landfall_scheduler::workflow::{Definitions, Need};
 use landfall_spec::sql::FoundTables;
-use landfall_spec::{Probe, Problem, ValidationContext, validate_condition};
+use landfall_spec::{Probe, Problem, ValidationContext, validate_condition, validate_list};
 
 pub use self::dbt::DbtRequest;
 use self::files::FileSource;
@@ -128,6 +129,7 @@ fn load_with(
     let read = |file| {
         let mut draft = WorkflowDraft::read(file, files, &shared, &mut remaining_tasks, &report);
         dbt::expand(&mut draft, files, &mut remaining_tasks, &report);
+        fan_out::check_names(&draft.tasks, &report);
         draft
     };
     let mut drafts: Vec<_> = workflow_files.map(read).collect();
@@ -195,10 +197,12 @@ fn validate_actions(
             params: &details.params,
             env: &details.env,
             upstream: &upstream.collect::<Vec<_>>(),
+            has_item: details.list.is_some(),
             read_file: &|path| files::text(files, path),
         };
         let (mut problems, mut uses) = details.action.analyze(&context);
         problems.extend(Probe::validate(&details.probes, &context));
+        problems.extend(details.list.as_ref().and_then(|list| validate_list(list, &context)));
         let condition = task_draft.task.condition();
         problems
             .extend(condition.and_then(|condition| validate_condition(&condition.text, &context)));

@@ -27,6 +27,7 @@ pub(super) struct TaskDraft {
     pub action: Node,
     /// Whether it has the key `reads`, which then stands in for what its SQL does not tell.
     pub declares_reads: bool,
+    pub max_active_items: Option<u32>,
     /// Why its lineage is unknown.
     pub unknown_reason: Option<String>,
     /// The location of its name.
@@ -123,6 +124,7 @@ impl TaskDraft {
         let details = action.map(|action| TaskDetails {
             action,
             acts_for: task.owner.clone(),
+            list: None,
             params,
             env,
             probes: keys.probes,
@@ -141,9 +143,11 @@ impl TaskDraft {
                 .collect(),
             details,
             action: node.only(|key| {
-                Action::KEYS.contains(&key) || matches!(key, "env" | "params" | "probes" | "if")
+                Action::KEYS.contains(&key)
+                    || matches!(key, "env" | "params" | "probes" | "if" | "for_each")
             }),
             declares_reads: node.get("reads").is_some(),
+            max_active_items: own.max_active_items.map(|items| items.0 as u32),
             unknown_reason: None,
             location: entry.location,
             sla_location: location("sla"),

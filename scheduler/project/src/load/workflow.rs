@@ -6,7 +6,9 @@ use std::path::Path;
 
 use landfall_scheduler::calendar::Timetable;
 use landfall_scheduler::workflow::{CatchUp, Workflow};
+use landfall_spec::list_expression;
 
+use super::fan_out::{self, ForEach};
 use super::files::{self, FileSource};
 use super::shared::SharedConfig;
 use super::task::{TaskDraft, task_keys};
@@ -143,15 +145,17 @@ impl WorkflowDraft {
                 self.name(&entry.key, 0..0, entry.location, report);
                 continue;
             };
-            let items = own.get("for_each").map(|list| scope.fill(list));
-            let items = items.as_ref().map(|list| self.items(list, report));
+            let list = own.get("for_each").map(|list| scope.fill(list));
+            let expression = list.as_ref().and_then(Node::text).and_then(list_expression);
+            let items = list.as_ref().filter(|_| expression.is_none());
+            let items = items.map(|list| self.items(list, report));
             if self.tasks.len() + items.map_or(1, <[_]>::len) > remaining_tasks {
                 report.error(entry.location, "the project has more than 250,000 tasks", "");
                 self.is_complete = false;
                 return;
             }
-            let template = own.only(|key| key != "for_each");
-            let first = self.tasks.len();
+            let template = own.only(|key| key != "for_each" || expression.is_some());
+            let mut first = self.tasks.len();
             for item in items.map_or(vec![None], |items| items.iter().map(Some).collect()) {
                 let keys =
                     defaults.apply(&template, item.map_or(scope, |node| scope.with_item(node)));
@@ -161,6 +165,18 @@ impl WorkflowDraft {
                 }
                 let mut task = TaskDraft::read(entry, &keys, shared, report);
                 self.name_task(&mut task, entry, item, &keys, report);
+                let listing = fan_out::split_tables(&mut task);
+                let (listing, tables) = listing.unzip();
+                if let Some(listing) = listing {
+                    self.add_listing(listing, list.is_some(), &keys, report);
+                    first = self.tasks.len();
+                }
+                let for_each = match tables.as_deref().or(expression) {
+                    Some(expression) => ForEach::AtRunTime { expression, position: first },
+                    None if item.is_some() => ForEach::Fixed { first },
+                    None => ForEach::Absent,
+                };
+                fan_out::apply(&mut task, for_each, &keys, report);
                 self.tasks.push(task);
             }
             self.name(&entry.key, first..self.tasks.len(), entry.location, report);
@@ -175,13 +191,28 @@ impl WorkflowDraft {
         }
     }
 
+    /// Adds the task that lists the `tables` of a `sync` task.
+    fn add_listing(&mut self, listing: TaskDraft, has_list: bool, keys: &Node, report: &Reporter) {
+        if has_list {
+            let location = keys.location_of(&["sync", "from", "tables"]);
+            let hint =
+                "`tables` already makes an instance for each table; write a task for each schema";
+            report.error(location, "`tables` does not go with `for_each`", hint);
+        }
+        let position = self.tasks.len();
+        self.name(&listing.task.name, position..position + 1, listing.location, report);
+        self.tasks.push(listing);
+    }
+
     fn items<'a>(&mut self, list: &'a Node, report: &Reporter) -> &'a [Node] {
         match &list.value {
             Value::List(items) => return items,
             Value::Invalid => {}
             _ => {
                 let message = format!("invalid `for_each`: expected a list, found {}", list.kind());
-                report.error(list.location, message, "write `[a, b]` or `${{ vars.NAME }}`");
+                let hint = "write `[a, b]`, `${{ vars.NAME }}` or, in quotes, \
+                            `\"{{ outputs.TASK.NAME }}\"`";
+                report.error(list.location, message, hint);
             }
         }
         self.is_complete = false;
@@ -200,7 +231,11 @@ impl WorkflowDraft {
         let Some(item) = item else {
             if let Some(Entry { location, .. }) = keys.entry("name") {
                 let hint = "a task's key is its name; to describe it, use `description`";
-                report.error(*location, "`name` is only for a task with `for_each`", hint);
+                report.error(
+                    *location,
+                    "`name` is only for a task with `for_each` and a list in the file",
+                    hint,
+                );
             }
             task.task.name = entry.key.to_string();
             return;

@@ -167,6 +167,7 @@ fn task_keys(
         };
         keys = differing([
             (other.action.key(), one.action == other.action && has_same_file),
+            ("for_each", one.list == other.list),
             ("params", one.params == other.params),
             ("env", one.env == other.env),
             ("probes", one.probes == other.probes),
@@ -175,10 +176,12 @@ fn task_keys(
             ("description", one.description == other.description),
         ]);
     }
+    let item_limit = |task: &Task| task.fan_out?.max_active_items;
     keys.extend(differing([
         ("needs", needs(before, old) == needs(after, new)),
         ("when", old.when == new.when),
         ("if", old.condition() == new.condition()),
+        ("max_active_items", item_limit(old) == item_limit(new)),
         ("owner", old.owner == new.owner),
         ("pool", old.pools == new.pools),
         ("queue", old.queue == new.queue),

@@ -38,9 +38,12 @@ pub struct TaskKeys {
     /// Tables that it writes, besides those found in its SQL.
     #[serde(rename = "writes")]
     _writes: Option<FromTree<Vec<Either<TableName, TableKeys>>>>,
-    /// Makes a task for each item, which `${{ item }}` or `${{ item.KEY }}` then names.
+    /// A list makes a task for each item, which `${{ item }}` then names. An output such as
+    /// `"{{ outputs.list.regions }}"` makes an instance for each at run time, with `{{ item }}`.
     #[serde(rename = "for_each")]
-    _for_each: Option<FromTree<Vec<serde_json::Value>>>,
+    _for_each: Option<FromTree<Either<Vec<serde_json::Value>, String>>>,
+    /// With `for_each`, how many items may run at once in one run. By default only slots limit them.
+    pub max_active_items: Option<Whole<1, 10_000>>,
     /// With `for_each`, each task's name: by default the key, `_`, and the item or its `name`.
     pub name: Option<Name>,
 }

@@ -146,7 +146,10 @@ impl<'a> Scope<'a> {
         let (mut node, inner) = match (path.next(), self.item) {
             (Some("item"), Some(item)) => (item, Self { verbatim: true, ..self }),
             (Some("item"), None) => {
-                return fail("there is no `item` here", "only a task with `for_each` has one");
+                return fail(
+                    "there is no `item` here",
+                    "it needs a `for_each` with a list in the file; for an output, write `{{ item }}`",
+                );
             }
             (Some("vars"), _) if self.indirections == MAX_INDIRECTIONS => {
                 let hint = format!("variables may refer to others at most {MAX_INDIRECTIONS} deep");

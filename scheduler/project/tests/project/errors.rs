@@ -119,7 +119,7 @@ fn keys_that_contradict_each_other_are_errors() {
         ("sla: {within: 1h, day: 1}", "…`day` goes with `by`"),
         ("when: any_failed", "…would never run"),
         ("timeout: 0s", "…cannot be zero"),
-        ("name: other", "…only for a task with `for_each`"),
+        ("name: other", "…only for a task with `for_each` and a list in the file"),
         ("pool: [db, db]", "…listed twice"),
         ("env: {LANDFALL_DS: x}", "…is reserved"),
         ("env: {A: {env: B, file: c}}", "…only one key"),

@@ -87,6 +87,7 @@ tasks:
         rerun: Rerun::Never,
         is_serial: false,
         branching: None,
+        fan_out: None,
         lineage: Default::default(),
         renamed_from: vec!["old/second".into()],
     };

@@ -4,6 +4,7 @@ mod alerting;
 mod as_typed;
 mod dbt;
 mod errors;
+mod fan_out;
 mod folders;
 mod graph_errors;
 mod keys;

@@ -10,6 +10,9 @@ pub struct Profile {
     /// Whether the database is a file, which a task may create later.
     pub is_file: bool,
 
+    /// Lists every table's schema and name, and 1 if that is the session's schema. It leaves out
+    /// views and partitions, whose rows are those of other tables.
+    pub tables_query: &'static str,
     /// Lists a table's columns: name, type, primary key position or 0, full type, and `sequence`,
     /// `identity` or `computed` for generated values.
     pub columns_query: &'static str,

@@ -65,7 +65,7 @@ fn extract_outputs(job: &HttpJob, body: &[u8]) -> Result<Outputs> {
     let is_invalid = extracted.values().map(String::len).sum::<usize>() > MAX_OUTPUT_BYTES
         || extracted.values().any(|value| value.contains('\0'));
     if is_invalid {
-        Err("the outputs are larger than 64 KiB, or hold a NUL".to_owned())
+        Err("the outputs are larger than 1 MiB, or hold a NUL".to_owned())
     } else {
         Ok(extracted)
     }

@@ -5,6 +5,7 @@ mod email;
 mod email_table;
 mod hive;
 mod http;
+mod list_tables;
 mod program;
 mod report;
 mod result_summary;
@@ -22,7 +23,7 @@ use landfall_spec::tasks::hive::HiveJob;
 use landfall_spec::tasks::http::HttpJob;
 use landfall_spec::tasks::program::ProgramJob;
 use landfall_spec::tasks::sql::SqlJob;
-use landfall_spec::tasks::sync::SyncJob;
+use landfall_spec::tasks::sync::{ListTablesJob, SyncJob};
 use landfall_spec::tasks::wait::WaitJob;
 use landfall_spec::transfer::Replication;
 use serde::Deserialize;
@@ -35,6 +36,7 @@ use crate::{JobContext, Result, dbt};
 enum Job {
     Sql(Box<SqlJob>),
     Sync(Box<SyncJob>),
+    ListTables(Box<ListTablesJob>),
     Binlog(Box<Replication>),
     Hive(Box<HiveJob>),
     Program(Box<ProgramJob>),
@@ -65,6 +67,7 @@ impl Job {
         match self {
             Self::Sql(job) => sql::run(job, context, report).await,
             Self::Sync(job) => sync::run(job, context, report).await,
+            Self::ListTables(job) => list_tables::run(job, context, report).await,
             Self::Binlog(job) => sync::run_binlog(job, context, report).await,
             Self::Hive(job) => hive::run(job, context, report).await,
             Self::Program(job) => program::run(job, context, report).await,

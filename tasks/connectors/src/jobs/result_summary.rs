@@ -53,7 +53,7 @@ pub(crate) fn as_outputs(row: Vec<(String, Cell)>) -> Outputs {
     let texts = row.into_iter().filter_map(|(name, cell)| Some((name, cell.text()?)));
     let texts: Outputs = texts.filter(|(_, text)| !text.contains('\0')).collect();
     if texts.iter().map(|(name, text)| name.len() + text.len()).sum::<usize>() > MAX_OUTPUT_BYTES {
-        println!("the row is larger than 64 KiB, so it is not saved as outputs");
+        println!("the row is larger than 1 MiB, so it is not saved as outputs");
         return Outputs::new();
     }
     texts

@@ -31,6 +31,7 @@ pub(crate) struct SampleScope<'a> {
     pub params: &'a Params,
     /// The upstream tasks. `None` for a probe, which runs before them.
     pub upstream: Option<&'a [String]>,
+    pub has_item: bool,
 }
 
 impl SampleScope<'_> {
@@ -39,7 +40,7 @@ impl SampleScope<'_> {
         if is_plain(source) {
             return Ok(Some(vec![Piece::Code(source.to_owned())]));
         }
-        let values = self.values();
+        let values = self.values(source);
         let rendered = render(source, values.clone());
         let names = ENGINE.template_from_str(source)?.undeclared_variables(true);
         let mut names: Vec<_> =
@@ -52,7 +53,7 @@ impl SampleScope<'_> {
         {
             return Err(problem);
         }
-        let varies = names.iter().any(|path| matches!(path[0], "params" | "outputs"));
+        let varies = names.iter().any(|path| matches!(path[0], "params" | "outputs" | "item"));
         match rendered {
             Err(error) if varies && error.kind() == ErrorKind::InvalidOperation => Ok(None),
             rendered => Ok(Some(rendered?)),
@@ -62,7 +63,7 @@ impl SampleScope<'_> {
     /// Checks an expression that may also read the values named in `extra`.
     pub fn dry_run_condition(self, source: &str, extra: &[&str]) -> Result<(), TemplateError> {
         let names = ENGINE.compile_expression(source)?.undeclared_variables(true);
-        let values = self.values();
+        let values = self.values(source);
         let mut paths: Vec<Vec<_>> = names.iter().map(|name| name.split('.').collect()).collect();
         paths.retain(|path| !extra.contains(&path[0]));
         paths.sort();
@@ -88,8 +89,9 @@ impl SampleScope<'_> {
             ds: Date::constant(2034, 12, 31),
             zone: &TimeZone::UTC,
             params: self.params,
+            item: None,
         };
-        let others = render(source, self.values_of(sample)).ok()?;
+        let others = render(source, self.values_of(source, sample)).ok()?;
         let pairs = pieces.iter().zip(&others).map(|(one, other)| {
             let differs = one.to_string() != other.to_string();
             (!differs || matches!(one, Piece::Value(_))).then_some(differs)
@@ -100,7 +102,7 @@ impl SampleScope<'_> {
     /// Checks a task's `if`, whose names, filters and parameters must all exist.
     pub fn dry_run_branch(self, source: &str) -> Result<(), TemplateError> {
         self.dry_run_condition(source, &[])?;
-        let (expression, values) = (ENGINE.compile_expression(source)?, self.values());
+        let (expression, values) = (ENGINE.compile_expression(source)?, self.values(source));
         let has_fallback = source.contains("default") || source.contains("defined");
         let mut names = Vec::from_iter(expression.undeclared_variables(true));
         names.sort();
@@ -121,23 +123,32 @@ impl SampleScope<'_> {
         }
     }
 
-    fn values(self) -> Value {
+    fn values(self, source: &str) -> Value {
         let epoch = Timestamp::UNIX_EPOCH;
-        self.values_of(RunValues {
-            workflow: "workflow",
-            task: "task",
-            run: "1",
-            number: 1,
-            tick: epoch,
-            period_start: epoch,
-            period_end: epoch,
-            ds: Date::constant(2026, 1, 1),
-            zone: &TimeZone::UTC,
-            params: self.params,
-        })
+        self.values_of(
+            source,
+            RunValues {
+                workflow: "workflow",
+                task: "task",
+                run: "1",
+                number: 1,
+                tick: epoch,
+                period_start: epoch,
+                period_end: epoch,
+                ds: Date::constant(2026, 1, 1),
+                zone: &TimeZone::UTC,
+                params: self.params,
+                item: None,
+            },
+        )
     }
 
-    fn values_of(self, sample: RunValues<'_>) -> Value {
+    fn values_of(self, source: &str, sample: RunValues<'_>) -> Value {
+        let item = match source.contains("item.") || source.contains("item[") {
+            true => Value::from_object(SampleOutputs(sample.ds)),
+            false => sample.ds.strftime("%Y%m%d").to_string().into(),
+        };
+        let sample = RunValues { item: self.has_item.then_some(&item), ..sample };
         let upstream = self.upstream.unwrap_or_default().iter();
         sample.to_table(Value::from_pairs(
             upstream.map(|task| (task, Value::from_object(SampleOutputs(sample.ds)))),
@@ -158,6 +169,12 @@ impl SampleScope<'_> {
                 let message = "`vars` are filled in when a YAML file is read".to_owned();
                 let hint =
                     "write `${{ vars.NAME }}`; to reach an SQL file, put that under `params`";
+                return Some(TemplateError { message, hint: Some(hint.to_owned()) });
+            }
+            ["item", ..] if lacks(values, "item") => {
+                let hint = "only what a task does has `{{ item }}`, and only if its `for_each` is \
+                            an output; for a list in the file, write `${{ item }}`";
+                let message = "there is no `item` here".to_owned();
                 return Some(TemplateError { message, hint: Some(hint.to_owned()) });
             }
             [name, ..]

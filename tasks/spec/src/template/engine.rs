@@ -25,6 +25,7 @@ pub(crate) static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     engine.set_fuel(Some(1_000_000));
     engine.set_formatter(capture_value);
     engine.add_filter("identifier", identifier);
+    engine.add_filter("from_json", from_json);
     dates::add_filters(&mut engine);
     engine
 });
@@ -39,7 +40,7 @@ pub(crate) fn is_dated(source: &str) -> bool {
 
 /// Whether a value of the run may decide which parts of a template are rendered.
 pub(crate) fn branches_by_run(source: &str) -> bool {
-    let of_run = "ds ds_nodash scheduled_at period_start period_end run attempt outputs";
+    let of_run = "ds ds_nodash scheduled_at period_start period_end run attempt outputs item";
     let tags = source.split("{%").skip(1).filter_map(|rest| Some(rest.split_once("%}")?.0));
     let words = tags.flat_map(|tag| tag.split(|next: char| !next.is_alphanumeric() && next != '_'));
     let words: Vec<_> = words.collect();
@@ -98,6 +99,10 @@ fn capture_value(
     }
     captured.values.push(value.clone());
     Ok(output.write_str("\0")?)
+}
+
+fn from_json(text: &str) -> Result<Value, Error> {
+    serde_json::from_str(text).map_err(|error| invalid(format!("the text is not JSON: {error}")))
 }
 
 fn identifier(value: &Value) -> Result<Value, Error> {

@@ -21,13 +21,15 @@ pub(crate) struct RunValues<'a> {
     pub ds: Date,
     pub zone: &'a TimeZone,
     pub params: &'a Params,
+    /// Set for an item of a run-time `for_each`.
+    pub item: Option<&'a Value>,
 }
 
 impl RunValues<'_> {
     /// Returns the values by the names that templates use.
     pub fn to_table(self, outputs: Value) -> Value {
         let time = |instant| Value::from(local_time(instant, self.zone));
-        Value::from_pairs([
+        let values = [
             ("ds", Value::from(self.ds.to_string())),
             ("ds_nodash", self.ds.strftime("%Y%m%d").to_string().into()),
             ("scheduled_at", time(self.tick)),
@@ -40,6 +42,7 @@ impl RunValues<'_> {
             ("attempt", self.number.into()),
             ("params", Value::from_pairs(self.params)),
             ("outputs", outputs),
-        ])
+        ];
+        Value::from_pairs(values.into_iter().chain(self.item.map(|item| ("item", item.clone()))))
     }
 }

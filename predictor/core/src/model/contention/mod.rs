@@ -116,7 +116,8 @@ impl Contention {
 
     /// Puts a task on the first resource that has one of its groups.
     pub(super) fn assign(&mut self, task: TaskKey, profile: &TaskProfile) {
-        let mut resources = self.resources.iter().enumerate().filter(|_| !profile.waits);
+        let mut resources =
+            self.resources.iter().enumerate().filter(|_| !profile.waits && !profile.fans_out);
         let member = resources.find_map(|(resource, own)| {
             let slots = Some(profile.slots_in(&own.groups)).filter(|&slots| slots > 0)?;
             let size = self.usual_work.get(&task).map_or(1.0, |work| work / own.average_work);

@@ -9,6 +9,10 @@ pub static PROFILE: Profile = Profile {
     dialect: Dialect::MySql,
     values: RULES,
     is_file: false,
+    tables_query: "
+        SELECT CAST(table_schema AS CHAR), CAST(table_name AS CHAR),
+            CASE WHEN table_schema = DATABASE() THEN 1 ELSE 0 END
+        FROM information_schema.tables WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')",
     columns_query: "
         SELECT CAST(column_name AS CHAR), CAST(data_type AS CHAR), column_key = 'PRI',
             CAST(column_type AS CHAR), CASE

@@ -10,6 +10,11 @@ pub static PROFILE: Profile = Profile {
     dialect: Dialect::Postgres,
     values: RULES,
     is_file: false,
+    tables_query: "
+        SELECT nspname::text, relname::text, (nspname = current_schema())::int
+        FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE relkind IN ('r', 'p') AND NOT relispartition
+            AND nspname !~ '^pg_' AND nspname <> 'information_schema'",
     // A domain is treated as its base type.
     columns_query: "
         SELECT attname, format_type(base.type, -1), (

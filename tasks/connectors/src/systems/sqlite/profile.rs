@@ -11,6 +11,9 @@ pub static PROFILE: Profile = Profile {
     dialect: Dialect::Sqlite,
     values: RULES,
     is_file: true,
+    tables_query: "
+        SELECT schema, name, schema = 'main' FROM pragma_table_list
+        WHERE type = 'table' AND substr(name, 1, 7) <> 'sqlite_'",
     columns_query: "
         SELECT name, type, pk, type, CASE
             WHEN hidden THEN 'computed'

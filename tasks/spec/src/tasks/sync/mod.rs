@@ -3,6 +3,7 @@
 mod endpoint;
 mod sink;
 mod source;
+mod tables;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::endpoint::prepare_name;
 pub(crate) use self::sink::{SyncSink, validate_partition};
 use self::source::SyncSource;
+pub use self::tables::{ListTablesJob, TABLES_OUTPUT};
 use crate::check::validate_check;
 use crate::keys::{Length, Texts};
 use crate::preparation::Preparation;
@@ -21,7 +23,7 @@ use crate::task_type::TaskType;
 use crate::template::is_dated;
 use crate::transfer::{IncrementalSettings, Mode, Transfer, TransferLimits};
 use crate::validation::Validator;
-use crate::{Check, ProcessSpec};
+use crate::{Check, ITEM, ProcessSpec};
 
 /// The run parameter with a comma-separated list of `sync` tasks to refresh in full.
 pub const FULL_REFRESH: &str = "landfall.full_refresh";
@@ -84,6 +86,24 @@ pub struct SyncJob {
 }
 
 impl SyncTask {
+    /// For a task with `tables`, which only lists them, returns the task that copies one.
+    pub fn for_one_table(&self) -> Option<Self> {
+        if !self.lists_tables() {
+            return None;
+        }
+        let mut to = self.to.clone();
+        if to.index.is_none() && to.path.is_none() {
+            to.table.get_or_insert_with(|| "{{ item }}".to_owned());
+        }
+        // Appending whole tables would double them with each run.
+        to.mode = to.mode.or(self.incremental.is_none().then_some(Mode::Replace));
+        Some(Self { from: self.from.for_one_table(), to, ..self.clone() })
+    }
+
+    fn lists_tables(&self) -> bool {
+        !self.from.tables.is_empty()
+    }
+
     fn limits(&self) -> Result<TransferLimits, (&'static str, &'static str)> {
         let bytes = self.max_bytes_per_second.as_ref().map(|text| {
             let size = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
@@ -124,6 +144,18 @@ impl SyncTask {
 
 impl TaskType for SyncTask {
     fn validate(&self, validator: &mut Validator<'_>) {
+        if self.lists_tables() {
+            let mut names = [&self.to.table, &self.to.index, &self.to.path].into_iter().flatten();
+            if names.any(|name| !name.contains("{{") || !name.contains(ITEM)) {
+                let hint = "put `{{ item }}`, the source table's name, in the sink's name";
+                validator.report_with_hint(
+                    &["to"],
+                    "all tables would be copied to one place",
+                    hint,
+                );
+            }
+            return self.from.validate_tables(validator);
+        }
         let from = self.from.validate(validator);
         let to = self.to.validate(validator);
         self.validate_watermark(validator, from, to);
@@ -153,6 +185,9 @@ impl TaskType for SyncTask {
     }
 
     fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
+        if self.lists_tables() {
+            return self.from.prepare_listing(preparation);
+        }
         let bad_rows_file = self.bad_rows_file.as_ref().map(|FilePlace { connection, path }| {
             let target = preparation.target_or_files(connection.as_deref(), &[System::Files])?;
             Ok::<_, String>((target, preparation.path("the file of bad rows", path)?))
@@ -169,6 +204,7 @@ impl TaskType for SyncTask {
         });
         let run = preparation.run;
         let refreshed = run.params.get(FULL_REFRESH).map_or("", |tasks| tasks);
+        let list = run.item.and(run.task.rsplit_once('[')).map(|(task, _)| task);
         let lost_sinks = preparation.lost_runs.iter().map(|lost| {
             let params = run.params.clone().into_iter().chain(lost.params.clone()).collect();
             Ok((lost.run.clone(), self.to.prepare(&mut preparation.for_lost_run(lost, &params))?))
@@ -183,7 +219,7 @@ impl TaskType for SyncTask {
             limits: self.limits().map_err(|(_, message)| message)?,
             zone: Some(self.timezone.clone().unwrap_or_else(|| preparation.zone())),
             allow_empty: self.allow_empty,
-            full_refresh: refreshed.split(',').any(|task| task == run.task),
+            full_refresh: refreshed.split(',').any(|task| task == run.task || Some(task) == list),
             identity: preparation.identity(),
             memory: preparation.checkpoints.clone(),
         };
@@ -193,11 +229,11 @@ impl TaskType for SyncTask {
     }
 
     fn keeps_position(&self) -> bool {
-        self.incremental.is_some()
+        self.incremental.is_some() && !self.lists_tables()
     }
 
     fn uses_checkpoints(&self) -> bool {
-        true
+        !self.lists_tables()
     }
 
     fn connections(&self) -> Vec<&str> {

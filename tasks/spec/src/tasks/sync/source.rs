@@ -25,38 +25,45 @@ pub struct SyncSource {
     pub connection: Texts,
     /// As `table` or `schema.table`, or shards as `orders_[00-15]`.
     pub table: Option<String>,
+    /// In place of `table`, patterns such as `shop.*`. Each table that matches is copied by an
+    /// instance of its own.
+    #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
+    pub tables: Texts,
+    /// With `tables`, patterns for the tables to leave out.
+    #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
+    pub except_tables: Texts,
     /// One SELECT, in place of `table`.
-    query: Option<String>,
+    pub query: Option<String>,
     /// An Elasticsearch index or alias.
-    index: Option<String>,
+    pub index: Option<String>,
     /// A file, a folder of files, or a pattern such as `in/*.csv`.
-    path: Option<String>,
+    pub path: Option<String>,
     /// A condition in SQL or, for Elasticsearch, a search in Lucene's syntax.
     #[serde(rename = "where")]
-    filter: Option<String>,
+    pub filter: Option<String>,
     /// The columns to read: all by default. HBase needs them, as `rowkey` and `family:qualifier`.
     #[serde(default)]
-    columns: Texts,
+    pub columns: Texts,
     /// How many shards, or ranges of a key, are read at once: 1 by default, and at most 16.
-    parallel: Option<u8>,
+    pub parallel: Option<u8>,
     /// The integer column to split into ranges. The default is the primary key.
-    split_by: Option<String>,
+    pub split_by: Option<String>,
     /// The file format. By default it is inferred from the extension.
-    format: Option<Format>,
+    pub format: Option<Format>,
     /// For CSV: by default the most frequent of `,` `;` `|` and tab in the header.
-    delimiter: Option<String>,
+    pub delimiter: Option<String>,
     /// For CSV: `false` if the first line is a row. `columns` then names the fields.
-    header: Option<bool>,
+    pub header: Option<bool>,
     /// For CSV: the text for NULL, such as `\N`. The default is an empty field.
-    null_text: Option<String>,
+    pub null_text: Option<String>,
     /// For text that is neither UTF-8 nor UTF-16 with a byte order mark, such as `gbk`.
-    encoding: Option<String>,
+    pub encoding: Option<String>,
     /// For CSV: how to read `01/02/2026`. By default it is inferred from the column's other dates.
     #[serde(skip_serializing_if = "Option::is_none")]
-    date_order: Option<FileDateOrder>,
+    pub date_order: Option<FileDateOrder>,
     /// For CSV: how to read `1,500`. By default it is inferred from the column's other numbers.
     #[serde(skip_serializing_if = "Option::is_none")]
-    decimal_mark: Option<FileDecimalMark>,
+    pub decimal_mark: Option<FileDecimalMark>,
 }
 
 impl SyncSource {
@@ -98,6 +105,9 @@ impl SyncSource {
         let is_database = System::DATABASES.contains(&system);
         let has_sql = is_database || system == System::Hive;
         let is_files = system == System::Files;
+        if !self.except_tables.is_empty() {
+            validator.report(&["from", "except_tables"], "`except_tables` goes with `tables`");
+        }
         let misplaced = [
             ("query", self.query.is_some() && !has_sql),
             ("where", self.filter.is_some() && (is_files || system == System::HBase)),
