@@ -1,6 +1,6 @@
 //! Builds a recording: instances from the history, and edges from the history and the project.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::tz::TimeZone;
 use landfall_model::state::AttemptStatus;
@@ -91,8 +91,13 @@ impl<'a> Recording<'a> {
         let times = times.map(|attempt| attempt.end.map_or(attempt.started_at, |end| end.at));
         let imported_until = times.max().map_or(self.as_of, |last| last.min(self.as_of));
         let tasks = history.tasks.iter().zip(0..).map(|(task, index)| {
+            if let Some((workflow, list)) =
+                project.and_then(|project| project.task_with_item(index))
+            {
+                return self.defined_task(workflow, (&task.name, list), names);
+            }
             match project.and_then(|project| project.task(index)) {
-                Some((workflow, task)) => self.defined_task(workflow, task, names),
+                Some((workflow, task)) => self.defined_task(workflow, (&task.name, task), names),
                 None => self.task(&history.workflows[task.workflow as usize], &task.name, names),
             }
         });
@@ -122,7 +127,7 @@ impl<'a> Recording<'a> {
         let runs: Vec<Vec<Run>> = (0..project.workflows.len())
             .map(|number| self.add_runs(project, number, names))
             .collect();
-        for (matched, own_runs) in project.workflows.iter().zip(&runs) {
+        for (number, (matched, own_runs)) in project.workflows.iter().zip(&runs).enumerate() {
             let workflow = matched.definition;
             for (index, (tick, members)) in own_runs.iter().enumerate() {
                 let mut bound = HashMap::new();
@@ -155,6 +160,19 @@ impl<'a> Recording<'a> {
                     }
                     self.instances[instance].upstream.extend(upstream);
                 }
+                let run = members.iter().flatten().find_map(|&member| self.instances[member].run);
+                if let Some(run) = run {
+                    let (items, rows) = project.known_items(self.history, number, run, self.as_of);
+                    let mut lists = BTreeMap::<usize, Vec<usize>>::new();
+                    for ((list, _), row) in items.into_iter().zip(rows) {
+                        lists.entry(list).or_default().push(row as usize);
+                    }
+                    for (list, items) in lists {
+                        let limit =
+                            workflow.tasks[list].fan_out.and_then(|own| own.max_active_items);
+                        members[list].inspect(|&list| self.join_items(list, items, limit));
+                    }
+                }
             }
         }
     }
@@ -180,7 +198,10 @@ impl<'a> Recording<'a> {
             runs.extend(ticks.take(matched.runs.len()).map(|tick| (tick, None)));
             runs.sort_by_key(|(tick, _)| tick.at);
         }
-        let tasks = workflow.tasks.iter().map(|task| self.defined_task(workflow, task, names));
+        let tasks = workflow
+            .tasks
+            .iter()
+            .map(|task| self.defined_task(workflow, (&task.name, task), names));
         let tasks: Vec<usize> = tasks.collect();
         let runs = runs.into_iter().map(|(tick, run)| {
             let rows = run.map(|run| project.instances_by_position(history, number, run));
@@ -305,18 +326,20 @@ impl<'a> Recording<'a> {
         })
     }
 
+    /// `name` is the task's own, or that of one of its items.
     fn defined_task(
         &mut self,
         workflow: &Workflow,
-        task: &'a Task,
+        (name, task): (&str, &'a Task),
         names: &mut TaskNames,
     ) -> usize {
-        let position = self.task(&workflow.name, &task.name, names);
-        let pools = task.pools.iter();
+        let position = self.task(&workflow.name, name, names);
+        let takes_slots = !task.fans_out() || name != task.name;
+        let pools = task.pools.iter().filter(|_| takes_slots);
         let pools = pools.map(|(name, slots)| (self.limit(Limit::Pool(name.clone())), *slots));
         let pools = pools.collect();
-        let queue =
-            workflow.observed.is_none().then(|| self.limit(Limit::Queue(task.queue.clone())));
+        let queue = (takes_slots && workflow.observed.is_none())
+            .then(|| self.limit(Limit::Queue(task.queue.clone())));
         let recorded = &mut self.tasks[position];
         (recorded.definition, recorded.pools, recorded.queue) = (Some(task), pools, queue);
         position

@@ -5,6 +5,7 @@ mod attribution;
 mod build;
 mod cause;
 mod changes;
+mod items;
 mod nights;
 mod outcomes;
 mod promises;

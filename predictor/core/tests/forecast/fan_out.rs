@@ -1,5 +1,9 @@
 //! Lists that are known only at run time.
 
+use std::collections::BTreeSet;
+
+use jiff::civil::date;
+use landfall_predictor::review::{Period, Recording};
 use landfall_scheduler::workflow::{Definitions, FanOut, FanOutRole, Task};
 
 use crate::fixture::*;
@@ -71,4 +75,26 @@ fn tonights_list_counts_once_it_has_begun_and_not_before() {
 fn more_items_than_have_a_model_of_their_own_still_count() {
     let project = fanning_out(Some(2), |task| task);
     assert_near(lands(&history(12, |_| 200), &project, 12.0, 0.0)[1], 1002.0, 25.0);
+}
+
+#[test]
+fn a_review_charges_a_miss_to_a_long_list_or_to_the_item_that_failed() {
+    let project = fanning_out(Some(2), |task| due_within(40, task));
+    let mut fixture = history(20, |day| if day == 12 { 20 } else { 4 });
+    let tick = 15.0 * DAY + 60.0;
+    for attempt in fixture.0.iter_mut().filter(|attempt| attempt.tick == tick) {
+        if ["etl/each[15-3]", "etl/each", "etl/close"].contains(&&*attempt.name) {
+            (attempt.start, attempt.end) =
+                (attempt.start + 90.0, attempt.end.map(|end| end + 90.0));
+            attempt.number += u32::from(attempt.name.contains('['));
+        }
+    }
+    fixture.ran("etl/each[15-3]", tick, tick + 11.0, 1.0).status = "failed";
+    let (history, period) =
+        (fixture.history(), Period { from: date(2026, 3, 1), to: date(2026, 4, 1) });
+    let recording =
+        Recording::new(&history, Some(&project), &Default::default(), minute(30.0 * DAY));
+    let causes = recording.review(period, None).causes;
+    let causes = BTreeSet::from_iter(causes.iter().map(|record| record.cause.describe()));
+    assert_eq!(Vec::from_iter(causes), ["`etl/each[15-3]` failed", "`etl/each` ran long"]);
 }
