@@ -3,6 +3,7 @@
 mod access;
 mod alerting;
 mod all_routes;
+mod arrivals;
 mod branches;
 mod dbt;
 mod drafts;
