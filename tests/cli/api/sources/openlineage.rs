@@ -76,14 +76,25 @@ fn minutes_ago(minutes: i64) -> Timestamp {
 }
 
 #[test]
+fn jobs_whose_names_differ_only_in_what_a_name_cannot_hold_stay_apart() {
+    let node = Node::with(&[]);
+    for (name, run) in [("a/b", "first"), ("a.b", "second")] {
+        node.send(Job::new(name, run).success(minutes_ago(30)));
+    }
+    let digest = &landfall_store::digest(b"a/b")[..8];
+    let names = column(&node.get("workflows")["items"], "name");
+    assert_eq!(names, ["a.b".to_owned(), format!("a.b-{digest}")]);
+}
+
+#[test]
 fn one_event_needs_no_setting_and_a_broken_one_names_its_field() {
     let node = Node::with(&[]);
-    let start = Job::new("etl/daily sales", "a").event("START", seconds_ago(5));
+    let start = Job::new("etl.daily sales", "a").event("START", seconds_ago(5));
     node.send([start.clone()]);
     let row = node.wait_for_item("forecast", |row| row["task"] == "etl.daily sales");
     assert_eq!((&row["workflow"], &row["guess"]), (&row["task"], &json!(true)));
     assert_eq!(node.pairs("sources", ["kind", "stale"]), ["openlineage false"]);
-    let mut elsewhere = Job::new("etl/daily sales", "b");
+    let mut elsewhere = Job::new("etl.daily sales", "b");
     elsewhere.0["job"]["namespace"] = "staging".into();
     node.send(elsewhere.success(minutes_ago(30)));
     node.wait_for_item("forecast", |row| row["workflow"] == "etl.daily sales@staging");

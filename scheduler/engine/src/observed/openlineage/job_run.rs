@@ -196,8 +196,19 @@ pub(super) fn add_datasets(to: &mut BTreeSet<Table>, more: impl IntoIterator<Ite
     }
 }
 
-/// Turns any text into a valid name of a workflow, a task or an owner. Most stay as they are.
+/// Turns a job's name into a valid name of a workflow or a task. A name that must change gets a
+/// digest of the original, since `a/b` and `a.b` are different jobs.
 pub(super) fn valid_name(text: &str) -> String {
+    let name = valid_spelling(text);
+    if name == text {
+        return name;
+    }
+    let digest = format!("-{}", short_digest(text));
+    if name.ends_with(&digest) { name } else { name + &digest }
+}
+
+/// Replaces what a name cannot hold. Different texts may get the same spelling.
+pub(super) fn valid_spelling(text: &str) -> String {
     let replaced = text.trim().replace("${{", "$_{").replace(['/', '\\'], ".");
     let mut name = replaced.replace(|letter: char| letter.is_control() || letter == ';', "_");
     if parse_mapped_name(&name).is_some() {
@@ -247,7 +258,9 @@ mod tests {
     fn any_job_name_becomes_a_valid_name_of_its_own() {
         let long = |end: &str| valid_name(&("é".repeat(300) + end));
         assert_ne!(long("a"), long("b"));
-        assert_eq!(valid_name("etl/daily sales"), "etl.daily sales");
+        assert_eq!(valid_name("etl.daily sales"), "etl.daily sales");
+        let alike = ["a.b", "a/b", "a\\b", " a.b", "a_b", "a;b", "a\nb", "a(1)", "a[1]"];
+        assert_eq!(BTreeSet::from(alike.map(valid_name)).len(), alike.len());
         for name in [long("a"), valid_name("/"), valid_name("a;\n${{b"), valid_name("local[4]")] {
             assert_eq!(landfall_project::parse_name(&name).as_ref(), Ok(&name));
             assert_eq!(parse_mapped_name(&name), None);

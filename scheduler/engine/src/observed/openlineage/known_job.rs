@@ -6,7 +6,7 @@ use landfall_model::state::AttemptStatus;
 use landfall_model::table::Table;
 use serde::{Deserialize, Serialize};
 
-use super::job_run::{Job, JobRun, add_datasets, short_digest, valid_name};
+use super::job_run::{Job, JobRun, add_datasets, short_digest, valid_name, valid_spelling};
 use super::workflow_run::WorkflowRun;
 use crate::observed::push::{MAX_TASKS, PushedTask, PushedWorkflow};
 
@@ -148,5 +148,5 @@ impl KnownTask {
 }
 
 fn owner<'a>(runs: impl IntoIterator<Item = &'a JobRun>) -> Option<String> {
-    runs.into_iter().find_map(|run| run.facets.owner.as_deref()).map(valid_name)
+    runs.into_iter().find_map(|run| run.facets.owner.as_deref()).map(valid_spelling)
 }
