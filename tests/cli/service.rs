@@ -38,3 +38,4 @@ mod replay;
 mod schedules;
 mod self_monitoring;
 mod skipped_ticks;
+mod volumes;

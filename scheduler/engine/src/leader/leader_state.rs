@@ -1,6 +1,8 @@
 //! The leader's in-memory state, and the steps of one scheduling cycle.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::Moment;
@@ -20,6 +22,9 @@ use crate::worker::Order;
 use crate::{Command, Engine, EngineError, EngineEvent, Mode, Refusal, SkipEvent, Snapshot, now};
 
 const COMMAND_BATCH_SIZE: u32 = 64;
+/// After this long in one cycle, results whose volume must be checked wait for the next. Otherwise
+/// those that gather during an outage would delay dispatch and the renewal of the lease.
+const VOLUME_CHECK_BUDGET: Duration = Duration::from_millis(250);
 
 pub(super) struct LeaderState {
     pub scheduler: SchedulerState,
@@ -57,21 +62,26 @@ impl LeaderState {
         self.has_planned
     }
 
+    /// Returns the attempts whose results are left for the next cycle.
     pub async fn record_ends(
         &mut self,
         ends: &[(AttemptKey, AttemptEnd)],
         context: &CycleContext<'_>,
-    ) -> Result<()> {
+    ) -> Result<HashSet<AttemptKey>> {
         if self.plan.is_none() && !ends.is_empty() {
             self.plan = self.planner.plan(&mut self.scheduler, context).await?;
         }
-        let began = instant();
+        let (began, mut postponed) = (instant(), HashSet::new());
         for (attempt, end) in ends {
+            if self.scheduler.may_check_volume(end) && instant() - began > VOLUME_CHECK_BUDGET {
+                postponed.insert(*attempt);
+                continue;
+            }
             let mut end = end.clone();
-            let next_step = self.scheduler.check_volume(*attempt, &mut end, began).await?;
+            let next_step = self.scheduler.check_volume(*attempt, &mut end).await?;
             self.end_attempt_with(*attempt, end, next_step, context.now);
         }
-        Ok(())
+        Ok(postponed)
     }
 
     /// Applies the oldest commands, and returns whether there may be more.

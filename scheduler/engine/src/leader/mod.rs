@@ -191,7 +191,7 @@ impl Leader {
             workers: self.backend.workers(),
             priorities: priorities.as_deref(),
         };
-        state.record_ends(self.backend.ends(), &context).await?;
+        let postponed = state.record_ends(self.backend.ends(), &context).await?;
         let mut has_more_commands = false;
         if self.read_inbox_at <= began {
             has_more_commands = state.read_inbox(self.now).await?;
@@ -205,14 +205,14 @@ impl Leader {
 
         state.scheduler.queue_lineage_events();
         let mut batch = std::mem::take(&mut state.scheduler.batch);
-        self.backend.prepare(&self.engine, &mut batch).await?;
+        self.backend.prepare(&self.engine, &mut batch, &postponed).await?;
         if !batch.changes.is_empty() || self.renew_at <= began {
             let committing = instant();
             store.commit(term, state.scheduler.keys, &batch.changes).await?;
             self.renewed(term, committing);
         }
 
-        self.backend.execute(batch.orders);
+        self.backend.execute(batch.orders, &postponed);
         let shared = &self.engine.shared;
         batch.events.into_iter().for_each(|event| drop(shared.events.send(event)));
         if !batch.changes.is_empty() {
@@ -260,8 +260,8 @@ impl Leader {
                 wake.min(self.renew_at).min(self.read_inbox_at).min(prune_at.unwrap_or(wake))
             }
         };
-        if let (BackendKind::Remote(remote), None) = (&self.backend.kind, self.retry_at) {
-            due = due.min(remote.due());
+        if self.retry_at.is_none() {
+            due = due.min(self.backend.due().unwrap_or(due));
         }
         loop {
             let needs_cycle = tokio::select! {

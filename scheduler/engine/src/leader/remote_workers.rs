@@ -1,6 +1,6 @@
 //! The leader's side of remote workers on PostgreSQL: membership, results and assignments.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use landfall_model::state::AttemptStatus;
@@ -79,6 +79,14 @@ impl RemoteWorkers {
             self.poll_workers_at = began + WORKER_POLL_INTERVAL;
         }
         Ok(())
+    }
+
+    /// Leaves these results in the store, for the next cycle to read at once.
+    pub fn postpone(&mut self, attempts: &HashSet<AttemptKey>) {
+        if !attempts.is_empty() {
+            self.ends.retain(|(attempt, _)| !attempts.contains(attempt));
+            self.read_results_at = instant();
+        }
     }
 
     /// Converts a cycle's orders into changes to commit.

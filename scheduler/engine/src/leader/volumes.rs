@@ -3,8 +3,6 @@
 //! The past is read from the store each time. So no dependant starts before the check, and a
 //! restart, a takeover or `landfall run` checks as a long-running service does.
 
-use std::time::Duration;
-
 use jiff::ToSpan as _;
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment};
@@ -14,28 +12,29 @@ use landfall_scheduler::volume::{OnVolumeAnomaly, PastVolume, RUNS_LEARNED, Volu
 use landfall_scheduler::workflow::Task;
 use landfall_spec::FULL_REFRESH;
 use landfall_store::{AttemptEnd, AttemptKey, Change, Origin, Run, RunsNear, Stop, VolumeAnomaly};
-use tokio::time::Instant;
 
 use super::SchedulerState;
-use crate::clock::instant;
 use crate::error::Result;
 
-/// After this long in one cycle, only tasks that would fail are checked. Otherwise the results that
-/// gather during an outage could keep a new leader from renewing its lease.
-const CYCLE_BUDGET: Duration = Duration::from_secs(2);
 /// Runs this close together are like their neighbours, whatever the time of day.
 const MAX_SHORT_PERIOD: Millis = Millis::minutes(5);
 
 impl SchedulerState {
+    /// Whether recording this end may have to read past volumes.
+    pub(super) fn may_check_volume(&self, end: &AttemptEnd) -> bool {
+        self.engine.settings().volume_model.is_some()
+            && end.row_count.is_some()
+            && end.status == AttemptStatus::Success
+    }
+
     /// Records an anomaly, and turns `end` into a failure if the task asks for that. Returns the
-    /// step that follows a failure. `began` is when this cycle began to record ends.
+    /// step that follows a failure.
     pub(super) async fn check_volume(
         &mut self,
         id: AttemptKey,
         end: &mut AttemptEnd,
-        began: Instant,
     ) -> Result<NextStep> {
-        let Some((policy, rows, bounds)) = self.unusual_volume(id, end, began).await? else {
+        let Some((policy, rows, bounds)) = self.unusual_volume(id, end).await? else {
             return Ok(NextStep::Retry);
         };
         let VolumeBounds { least, usual, most } = bounds;
@@ -61,7 +60,6 @@ impl SchedulerState {
         &self,
         id: AttemptKey,
         end: &AttemptEnd,
-        began: Instant,
     ) -> Result<Option<(OnVolumeAnomaly, u64, VolumeBounds)>> {
         let (Some(model), Some(rows), AttemptStatus::Success, Some((attempt, position))) = (
             self.engine.settings().volume_model,
@@ -75,11 +73,7 @@ impl SchedulerState {
         let (run, version) = (&live.run, &live.source.version);
         let (task, timetable) = (&version.workflow.tasks[*position], &version.workflow.timetable);
         let policy = version.details(*position).map(|details| details.on_volume_anomaly);
-        let is_wanted = match policy {
-            Some(OnVolumeAnomaly::Fail) => true,
-            Some(OnVolumeAnomaly::Alert) => instant() - began < CYCLE_BUDGET,
-            Some(OnVolumeAnomaly::Ignore) | None => false,
-        };
+        let is_wanted = policy.is_some_and(|policy| policy != OnVolumeAnomaly::Ignore);
         let is_overruled = !matches!(attempt.stop, None | Some(Stop::Kill | Stop::Timeout));
         if !is_wanted || is_overruled || !is_comparable(run, task, timetable) {
             return Ok(None);

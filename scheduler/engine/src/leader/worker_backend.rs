@@ -4,10 +4,12 @@ use std::collections::HashSet;
 
 use landfall_spec::Attempt;
 use landfall_store::{AttemptEnd, AttemptKey, Term, WorkerRecord, WorkerState};
+use tokio::time::Instant;
 
 use super::remote_workers::RemoteWorkers;
 use super::scheduler_state::{Batch, SchedulerState};
 use crate::Engine;
+use crate::clock::instant;
 use crate::error::Result;
 use crate::worker::{Order, Worker};
 
@@ -72,6 +74,14 @@ impl WorkerBackend {
         }
     }
 
+    /// When a cycle is next needed to read results, or to record those that were postponed.
+    pub(super) fn due(&self) -> Option<Instant> {
+        match &self.kind {
+            BackendKind::Local(local) => (!local.worker.ends.is_empty()).then(instant),
+            BackendKind::Remote(remote) => Some(remote.due()),
+        }
+    }
+
     /// Returns the attempts that will report a result. Any other running attempt is lost.
     pub(super) async fn tracked_attempts(&self, engine: &Engine) -> Result<HashSet<AttemptKey>> {
         let mut attempts = engine.store().assigned().await?;
@@ -100,7 +110,12 @@ impl WorkerBackend {
     }
 
     /// Runs before the commit: does work that can fail on a full disk, or adds changes.
-    pub(super) async fn prepare(&mut self, engine: &Engine, batch: &mut Batch) -> Result<()> {
+    pub(super) async fn prepare(
+        &mut self,
+        engine: &Engine,
+        batch: &mut Batch,
+        postponed: &HashSet<AttemptKey>,
+    ) -> Result<()> {
         match &mut self.kind {
             BackendKind::Local(local) => {
                 local.to_start.clear();
@@ -113,17 +128,20 @@ impl WorkerBackend {
                 }
             }
             BackendKind::Remote(remote) => {
+                remote.postpone(postponed);
                 batch.changes.extend(remote.changes(std::mem::take(&mut batch.orders)))
             }
         }
         Ok(())
     }
 
-    /// Starts and kills local attempts, after the commit.
-    pub(super) fn execute(&mut self, orders: Vec<Order>) {
+    /// Starts and kills local attempts, after the commit. The `postponed` results are kept.
+    pub(super) fn execute(&mut self, orders: Vec<Order>, postponed: &HashSet<AttemptKey>) {
         let BackendKind::Local(local) = &mut self.kind else { return };
         let LocalWorker { worker, to_start, .. } = &mut **local;
+        let kept = Vec::from_iter(worker.ends.extract_if(.., |(id, _)| postponed.contains(id)));
         worker.clear_results();
+        worker.ends.extend(kept);
         to_start.drain(..).for_each(|attempt| worker.start(attempt));
         for order in orders {
             if let Order::Kill { attempt, .. } = order {
