@@ -26,10 +26,11 @@ type NativeTasks<'a> = HashMap<&'a str, (&'a str, &'a str)>;
 /// names. If not, the history also has a run of each dbt project that starts at `next_run_at`.
 pub fn read(
     folder: &Path,
+    target: Option<&str>,
     project: Option<&Project>,
     next_run_at: Option<Moment>,
 ) -> Result<(History, bool), Failure> {
-    let artifacts = Artifacts::read(folder).bad_input()?;
+    let artifacts = Artifacts::read(folder, target).bad_input()?;
     for note in artifacts.notes.iter().take(MAX_NOTES) {
         eprintln!("note: {}: {}", folder.display(), printable(note));
     }

@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use crate::client::Remote;
 use crate::failure::Failure;
-use crate::history_file::Source;
+use crate::history_file::HistoryFormat;
 use crate::service_options::{Database, with_store};
 use crate::{history_file, project_folder, stored_history, time_arguments};
 
@@ -30,9 +30,8 @@ pub struct ForecastArguments {
     /// A history file, a folder for --source dbt, or - for standard input [default: the history in the project's store]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
-    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
-    #[arg(long, value_enum, default_value_t = Source::Landfall, requires = "history")]
-    source: Source,
+    #[command(flatten)]
+    source: HistoryFormat,
     /// The time to forecast from; later history is ignored [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<String>,

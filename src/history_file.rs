@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
 pub use landfall_live::past::replay;
 use landfall_model::time::Moment;
@@ -18,36 +18,51 @@ use crate::dbt_history;
 use crate::failure::{BadInput, Failure};
 use crate::prediction_text::printable;
 
+#[derive(Args)]
+pub struct HistoryFormat {
+    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
+    #[arg(long, value_enum, default_value_t = Source::Landfall, requires = "history")]
+    source: Source,
+    /// The dbt target whose runs are read [default: the likeliest to be production]
+    #[arg(long, value_name = "NAME", requires = "history")]
+    dbt_target: Option<String>,
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Source {
+enum Source {
     Landfall,
     Airflow,
     Dbt,
 }
 
-impl Source {
+impl HistoryFormat {
     /// Reads a history. `-` is standard input.
     ///
     /// dbt's artifacts have a graph of their own. So a `project` that runs none of their nodes gives
     /// only its time zone and is set to `None`, and their next run starts at `next_run_at`.
     pub fn read(
-        self,
+        &self,
         path: &Path,
         project: &mut Option<Project>,
         next_run_at: Option<Moment>,
     ) -> Result<History, Failure> {
-        match self {
-            Self::Landfall if path.is_dir() => {
+        let target = self.dbt_target.as_deref();
+        match self.source {
+            Source::Landfall | Source::Airflow if target.is_some() => {
+                Err(anyhow!("--dbt-target needs --source dbt")).bad_input()
+            }
+            Source::Landfall if path.is_dir() => {
                 let hint = "for dbt's artifacts, add --source dbt";
                 Err(anyhow!("{} is a folder; {hint}", path.display())).bad_input()
             }
-            Self::Landfall => {
+            Source::Landfall => {
                 let zone = zone_of(project.as_ref().map(|project| &project.definitions));
                 load(path, project.is_some(), |input| history::read(input, &zone))
             }
-            Self::Airflow => load(path, true, history::read_airflow),
-            Self::Dbt => {
-                let (history, is_native) = dbt_history::read(path, project.as_ref(), next_run_at)?;
+            Source::Airflow => load(path, true, history::read_airflow),
+            Source::Dbt => {
+                let (history, is_native) =
+                    dbt_history::read(path, target, project.as_ref(), next_run_at)?;
                 if project.take_if(|_| !is_native).is_some() {
                     eprintln!(
                         "note: no task of the project runs these nodes, so they keep dbt's names"

@@ -14,7 +14,7 @@ use landfall_predictor::backtest::{AlarmScore, Backtest, IntervalScore, Scores};
 use crate::failure::{BadInput, Failure};
 use crate::forecast_arguments::SamplingArguments;
 use crate::forecast_rows::CsvRows;
-use crate::history_file::Source;
+use crate::history_file::HistoryFormat;
 use crate::prediction_text::{percent, section};
 use crate::{history_file, project_folder, time_arguments};
 
@@ -26,9 +26,8 @@ pub struct Arguments {
     /// A history file, a folder for --source dbt, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
-    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
-    #[arg(long, value_enum, default_value_t = Source::Landfall)]
-    source: Source,
+    #[command(flatten)]
+    source: HistoryFormat,
     /// The first time to forecast from. Earlier history is used only for training
     #[arg(long, value_name = "TIME")]
     from: String,

@@ -10,7 +10,7 @@ use landfall_project::Project;
 use landfall_store::PastAttempt;
 
 use crate::failure::Failure;
-use crate::history_file::Source;
+use crate::history_file::HistoryFormat;
 use crate::project_folder::pluralize;
 use crate::service_options::{Database, with_store};
 use crate::{history_file, project_folder};
@@ -26,9 +26,8 @@ pub struct Arguments {
     /// A history file, a folder for --source dbt, or - for standard input
     #[arg(long, value_name = "FILE")]
     history: PathBuf,
-    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
-    #[arg(long, value_enum, default_value_t = Source::Landfall)]
-    source: Source,
+    #[command(flatten)]
+    source: HistoryFormat,
     #[command(flatten)]
     database: Database,
 }

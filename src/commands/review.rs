@@ -15,7 +15,7 @@ use reqwest::Method;
 use crate::client::Remote;
 use crate::failure::Failure;
 use crate::forecast_arguments::ReportFormat;
-use crate::history_file::Source;
+use crate::history_file::HistoryFormat;
 use crate::service_options::{Database, with_store};
 use crate::{history_file, live_forecast, prediction_text, project_folder};
 
@@ -28,9 +28,8 @@ pub struct Arguments {
     /// the project's store]
     #[arg(long, value_name = "FILE")]
     history: Option<PathBuf>,
-    /// The history's format: Landfall's CSV, an export of Airflow's database, or dbt's artifacts
-    #[arg(long, value_enum, default_value_t = Source::Landfall, requires = "history")]
-    source: Source,
+    #[command(flatten)]
+    source: HistoryFormat,
     /// The first date whose deadlines count [default: the period lasts 30 days]
     #[arg(long, value_name = "DATE", value_parser = parse_date)]
     from: Option<Date>,

@@ -147,6 +147,33 @@ fn the_forecast_follows_tests_threads_and_slas_and_ignores_what_built_nothing() 
 }
 
 #[test]
+fn the_runs_of_one_target_are_learned_whether_or_not_it_is_named() {
+    let sandbox = Sandbox::with(&[("dbt/manifest.json", &manifest(12).to_string())]);
+    let build = |days: std::ops::Range<i64>, target: Option<&str>, schema: &str, minutes: i64| {
+        for day in days {
+            let keys = json!({"which": "build", "target": target});
+            let mut built = results(day, keys, &[(OTHER, "success", 60 * minutes, minutes)]);
+            built["results"][0]["relation_name"] = format!("{schema}.other").into();
+            sandbox.write(&format!("dbt/{schema}{day}/run_results.json"), built.to_string());
+        }
+    };
+    let duration = |options: &str| {
+        let line = format!("forecast --at {AT} --format json{options}");
+        let rows: Value = serde_json::from_str(&sandbox.output(&arguments(&line))).unwrap();
+        row(&rows, OTHER)["duration_p50"].as_f64().unwrap().round()
+    };
+    build(8..16, None, "analytics", 10);
+    build(13..19, None, "dbt_ann", 1);
+    build(2..19, Some("dev"), "dbt_bo", 2);
+    assert_eq!(duration(""), 600.0);
+    assert_eq!([" --dbt-target dev", " --dbt-target default-2"].map(duration), [120.0, 60.0]);
+    build(16..17, Some("prod"), "analytics", 10);
+    let ran = sandbox.run(&arguments("forecast"));
+    assert!(ran.stderr.contains("the target `prod` and left out `dev`, `default`"), "{ran:?}");
+    assert_fails(sandbox.run(&arguments("forecast --dbt-target prd")), 2, "there are `default`");
+}
+
+#[test]
 fn a_run_its_retry_and_its_tests_are_imported_once_as_one_run() {
     let sandbox =
         Sandbox::with(&[("landfall.yaml", "{}"), ("dbt/manifest.json", &manifest(7).to_string())]);

@@ -5,8 +5,9 @@ mod graph;
 mod manifest;
 mod results;
 mod runs;
+mod targets;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ pub use self::results::Attempt;
 use self::results::Invocation;
 use self::runs::DbtProject;
 pub use self::runs::{Instance, Run};
+use self::targets::Targets;
 
 #[derive(Default)]
 pub struct Artifacts {
@@ -28,7 +30,8 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    pub fn read(folder: &Path) -> Result<Self, ArtifactError> {
+    /// Reads the runs of one dbt target: `target`, or else each project's likeliest production.
+    pub fn read(folder: &Path, target: Option<&str>) -> Result<Self, ArtifactError> {
         let (mut artifacts, files) = (Self::default(), file::find(folder)?);
         let manifests = artifacts.read_manifests(&files.manifests)?;
         let (mut invocations, mut others) = (BTreeMap::new(), BTreeSet::new());
@@ -48,6 +51,7 @@ impl Artifacts {
             let others = Vec::from_iter(others).join(", ");
             artifacts.notes.insert(format!("left out the results that built nothing: {others}"));
         }
+        let mut by_project = BTreeMap::<String, (Targets, Vec<_>)>::new();
         for (invocation, path) in invocations.into_values() {
             let manifest = manifest_of(&invocation, path, &manifests);
             if manifest.is_none() {
@@ -57,10 +61,47 @@ impl Artifacts {
             let name =
                 manifest.map_or_else(|| invocation.main_package(), |own| own.project.clone());
             let graph = manifest.map(|manifest| Arc::clone(&manifest.graph)).unwrap_or_default();
-            artifacts.projects.entry(name).or_default().add(invocation, graph);
+            let (targets, own) = by_project.entry(name).or_default();
+            own.push((targets.add(&invocation), invocation, graph));
         }
-        for (_, Manifest { project, generated_at, graph, .. }) in manifests {
-            artifacts.projects.entry(project).or_default().manifests.push((generated_at, graph));
+        let (mut left_out, mut known) = (HashSet::new(), BTreeSet::new());
+        for (project, (targets, own)) in by_project {
+            let (chosen, mut others) = (targets.choose(target), targets.names());
+            known.extend(others.clone());
+            let name = chosen.map(|position| others.remove(position));
+            if !others.is_empty() {
+                artifacts.notes.insert(format!(
+                    "of `{project}`, read the target `{}` and left out `{}`; --dbt-target picks another",
+                    name.as_deref().or(target).unwrap_or_default(),
+                    others.join("`, `")
+                ));
+            }
+            for (position, invocation, graph) in own {
+                match Some(position) == chosen {
+                    true => artifacts
+                        .projects
+                        .entry(project.clone())
+                        .or_default()
+                        .add(invocation, graph),
+                    false => drop(left_out.insert(invocation.id)),
+                }
+            }
+        }
+        if let Some(target) = target.filter(|&name| !known.is_empty() && !known.contains(name)) {
+            let known = Vec::from_iter(known).join("`, `");
+            let cause = format!("no results have the target `{target}`; there are `{known}`");
+            return Err(ArtifactError::new(folder, cause));
+        }
+        // A developer's manifest may have models that production does not.
+        for (_, Manifest { project, generated_at, graph, invocation_id, .. }) in manifests {
+            if invocation_id.is_none_or(|id| !left_out.contains(&id)) {
+                artifacts
+                    .projects
+                    .entry(project)
+                    .or_default()
+                    .manifests
+                    .push((generated_at, graph));
+            }
         }
         Ok(artifacts)
     }

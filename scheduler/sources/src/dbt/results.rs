@@ -23,6 +23,10 @@ pub(super) struct Invocation {
     pub is_partial: bool,
     is_empty_build: bool,
     pub threads: Option<u32>,
+    /// `None` if it was left to the profile.
+    pub target: Option<String>,
+    /// By `unique_id`: the table or view that a node was built as. dbt records it since 1.7.
+    pub relations: BTreeMap<String, String>,
     /// When its first node started.
     pub started_at: Moment,
     pub ended_at: Moment,
@@ -61,6 +65,7 @@ struct ResultsFile {
 struct Arguments {
     which: Option<String>,
     threads: Value,
+    target: Value,
     empty: Value,
     select: Value,
     models: Value,
@@ -76,6 +81,7 @@ struct ResultKeys {
     status: Status,
     timing: Option<Vec<Timing>>,
     thread_id: Option<String>,
+    relation_name: Option<String>,
     execution_time: Option<f64>,
     adapter_response: Option<AdapterResponse>,
 }
@@ -117,6 +123,7 @@ impl Invocation {
         let ResultsFile { metadata, results: written, elapsed_time, args } = file::parse(path)?;
         metadata.check("run-results", path)?;
         let (mut results, mut threads) = (BTreeMap::new(), BTreeSet::new());
+        let mut relations = BTreeMap::new();
         for (index, keys) in written.into_iter().enumerate() {
             if !(0.0..MAX_SECONDS).contains(&keys.execution_time.unwrap_or(0.0)) {
                 let cause = format!("`results[{index}].execution_time`: this is not a duration");
@@ -126,6 +133,7 @@ impl Invocation {
             if Kind::of(&keys.unique_id).is_some() {
                 let result = keys.result();
                 threads.extend(keys.thread_id.filter(|_| result.started_at.is_some()));
+                relations.extend(keys.relation_name.map(|name| (keys.unique_id.clone(), name)));
                 results.insert(keys.unique_id, result);
             }
         }
@@ -153,6 +161,8 @@ impl Invocation {
             command: arguments.which.clone().unwrap_or_else(|| "build".to_owned()),
             started_at: spans.iter().map(|span| span.0).min().unwrap_or(ended_at - elapsed),
             ended_at,
+            target: arguments.target.as_str().filter(|name| !name.is_empty()).map(str::to_owned),
+            relations,
             results,
         })
     }
