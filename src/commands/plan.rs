@@ -243,7 +243,7 @@ fn write_tables(
     zone: &TimeZone,
 ) -> io::Result<()> {
     let schedules =
-        workflows.iter().map(|workflow| vec![workflow.name.clone(), workflow.timetable.describe()]);
+        workflows.iter().map(|workflow| vec![workflow.name.clone(), workflow.describe_starts()]);
     writeln!(out, "{}\n", table(&["Workflow", "Schedule"], schedules))?;
     if runs.is_empty() {
         return writeln!(out, "Nothing ticks in this range.");

@@ -7,6 +7,8 @@ mod arrivals;
 mod branches;
 mod dbt;
 mod drafts;
+mod events;
+mod expected_runs;
 mod features;
 mod following;
 mod forecast;

@@ -1,5 +1,7 @@
-//! Types that every layer shares: times, states and tables. Nothing here does I/O or reads a clock.
+//! Types that every layer shares: times, states, tables and events. Nothing here does I/O or reads a
+//! clock.
 
+pub mod event;
 pub mod named_enum;
 pub mod sla;
 pub mod state;

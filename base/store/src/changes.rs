@@ -7,6 +7,7 @@ use landfall_model::state::RunState;
 use landfall_model::time::Moment;
 use sqlx::AnyConnection;
 
+use crate::events::{self, PendingEvent, SeenEvent};
 use crate::observed::{self, ObservedRun};
 use crate::openlineage::{self, JobRunRecord, QueuedEvent};
 use crate::statement::insert;
@@ -87,6 +88,9 @@ pub enum Change {
     AppendLogs(Vec<LogChunk>),
     PutPeak(MemoryPeak),
     AddVolumeAnomaly(VolumeAnomaly),
+    AddPendingEvent(PendingEvent),
+    RemovePendingEvents(Vec<u64>),
+    AddSeenEvent(SeenEvent),
     Observe(Box<ObservedRun>),
     /// Cancels an observed run's running attempts, which will get no more updates.
     AbandonAttempts(RunKey, Moment),
@@ -201,6 +205,13 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         Change::AddVolumeAnomaly(anomaly) => {
             insert(connection, "volume_anomalies", from_ref(anomaly), "ON CONFLICT DO NOTHING")
                 .await
+        }
+        Change::AddPendingEvent(event) => {
+            insert(connection, "pending_events", from_ref(event), "").await
+        }
+        Change::RemovePendingEvents(numbers) => events::dequeue(connection, numbers).await,
+        Change::AddSeenEvent(seen) => {
+            insert(connection, "seen_events", from_ref(seen), "ON CONFLICT DO NOTHING").await
         }
         Change::AbandonAttempts(run, at) => observed::abandon(connection, *run, *at).await,
         Change::Observe(run) => observed::put_run(connection, run).await,

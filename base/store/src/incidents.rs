@@ -207,6 +207,12 @@ impl Store {
               AND r.workflow = h.workflow AND r.tick = h.scheduled_at AND r.origin <> 'test'
               AND i.run = r.id AND i.task = h.task AND i.state IN ('success', 'skipped')
             UNION ALL
+            SELECT r.workflow, i.task, r.cause_tick, i.state, i.ended_at
+            FROM incidents n CROSS JOIN held_up h CROSS JOIN runs r CROSS JOIN instances i
+            WHERE n.closed_at IS NULL AND h.incident = n.id AND h.landed_at IS NULL
+              AND r.workflow = h.workflow AND r.cause_tick = h.scheduled_at
+              AND i.run = r.id AND i.task = h.task AND i.state IN ('success', 'skipped')
+            UNION ALL
             SELECT r.workflow, i.task, r.tick, i.state, i.ended_at
             FROM incidents n CROSS JOIN runs r CROSS JOIN instances i
             WHERE n.closed_at IS NULL AND n.mended_at IS NULL AND r.id = n.run AND i.run = r.id

@@ -84,6 +84,8 @@ pub(crate) async fn add(connection: &mut AnyConnection, rename: &Rename) -> Resu
                 "UPDATE backfills SET workflow = $2 WHERE workflow = $1",
                 "UPDATE boosts SET workflow = $2 WHERE workflow = $1",
                 "UPDATE sla_waivers SET workflow = $2 WHERE workflow = $1",
+                "UPDATE pending_events SET workflow = $2 WHERE workflow = $1",
+                "UPDATE seen_events SET workflow = $2 WHERE workflow = $1",
             ] {
                 sql!(text, old, new).run(&mut *connection).await?;
             }

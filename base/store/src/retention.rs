@@ -68,6 +68,8 @@ impl Store {
             );
             removed += sql!(text, cutoff, BATCH_SIZE).run(&mut *transaction).await?;
         }
+        removed +=
+            crate::events::prune(&mut transaction, history.min(transient), BATCH_SIZE).await?;
         // The newest incident stays, so that its id is never used again.
         let text = "DELETE FROM incidents WHERE id IN (
                         SELECT id FROM incidents

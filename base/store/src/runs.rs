@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+use landfall_model::event::Event;
 use landfall_model::state::RunState;
 use landfall_model::time::{Moment, Tick};
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,11 @@ record! {
         pub source: Option<String>,
         /// The run's id in that scheduler. `None` until the scheduler has reported it.
         pub external_id: Option<String>,
+        /// The events that started it, oldest first.
+        #[serde(default)]
+        pub events: Vec<Event>,
+        /// The tick of the first run in the chain that started it. `sla.by` counts from there.
+        pub cause_tick: Option<Moment>,
     }
 }
 
@@ -44,6 +50,7 @@ landfall_model::named_enum! {
         Schedule,
         Backfill,
         Hand,
+        Event,
         /// Triggered manually, ignoring dependencies on other runs.
         Alone,
         /// A test of one unpublished task. Excluded from history, and nothing depends on it.
@@ -82,6 +89,16 @@ impl Run {
 
     pub fn is_open(&self) -> bool {
         self.ended_at.is_none()
+    }
+
+    /// Whether an event of a backfill started it. It then has no SLAs, and a backfill's priority.
+    pub fn follows_backfill(&self) -> bool {
+        self.events.last().is_some_and(Event::is_from_backfill)
+    }
+
+    /// What its tasks can read of its events.
+    pub fn event_values(&self) -> Vec<BTreeMap<String, String>> {
+        self.events.iter().map(Event::values).collect()
     }
 
     pub fn is_skipped_tick(&self) -> bool {

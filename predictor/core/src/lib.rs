@@ -4,6 +4,7 @@
 
 pub mod backtest;
 mod cause;
+mod expected_deadlines;
 pub mod explain;
 pub mod forecast;
 pub mod former_names;

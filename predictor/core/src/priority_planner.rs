@@ -252,9 +252,7 @@ fn expected_misses(simulator: &Simulator<'_>, ranks: &Ranks) -> f64 {
         &setup,
         simulator.samples.min(COMPARISON_BUDGET.samples(simulator.input)),
         |sample| {
-            let late = slas.iter().filter(|(instance, sla)| {
-                sample.end(*instance).is_none_or(|end| end > sla.deadline)
-            });
+            let late = slas.iter().filter(|(instance, _)| !sample.is_on_time(*instance));
             late.map(|(_, sla)| u64::from(sla.importance)).sum::<u64>()
         },
     );

@@ -106,6 +106,7 @@ impl Evidence {
         }
         input.resume_runs(|run| snapshot.resumption(run));
         input.failure_causes = self.failure_causes(snapshot, &input, models);
+        input.estimate_expected_deadlines(models);
         input
     }
 

@@ -111,8 +111,10 @@ impl Prober {
             for ((key, instance, probe), id) in
                 due.by_ref().take(MAX_CONCURRENT_PROBES - running.len())
             {
+                let run = self.engine.store().run(key.0).await?;
                 let attempt = Attempt {
                     id,
+                    events: run.map(|run| run.event_values()).unwrap_or_default(),
                     folder: release.clone(),
                     ..self.attempt(snapshot, instance, &key)
                 };

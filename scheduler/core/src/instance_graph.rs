@@ -1,19 +1,22 @@
 //! Joins runs of workflows into one graph of instances, and plans it.
 
+mod expected;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::civil::Date;
 use landfall_model::time::{Moment, Tick};
 
-use crate::calendar::{Binding, deadline, upstream_ticks};
+pub use self::expected::ExpectedCause;
+use crate::calendar::{Binding, deadline_in_chain, upstream_ticks};
 use crate::plan::{
     BranchRole, InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, QueueId, RunId,
     RunSettings, SlaDeadline, Tolerance, TooManyInstances,
 };
 use crate::recurrence::{Recurrences, TaskName};
 use crate::workflow::{
-    Definitions, FanOutRole, Need, Task, When, Window, Workflow, parse_mapped_name,
+    Definitions, Due, FanOutRole, Need, Task, When, Window, Workflow, parse_mapped_name,
 };
 
 /// A plan, with the runs and definitions behind its ids.
@@ -33,6 +36,10 @@ pub struct PlannedRun {
     pub key: u64,
     pub settings: RunSettings,
     pub extra_needs: Vec<ExtraNeed>,
+    /// If another run starts it, the first tick of their chain.
+    pub cause_tick: Option<Moment>,
+    /// For an expected run, what will start it.
+    pub expected_causes: Vec<ExpectedCause>,
 }
 
 /// A dependency that the workflow does not declare. Met if the upstream run is not in the graph.
@@ -103,6 +110,7 @@ impl InstanceGraph {
             bound += 1;
         }
         expansion.bind_extra_needs();
+        expansion.bind_expected_runs();
         Ok(Self { plan: Arc::new(expansion.builder.build()), runs: expansion.runs })
     }
 
@@ -126,8 +134,17 @@ impl InstanceGraph {
 impl PlannedRun {
     /// An ordinary run of a schedule.
     pub fn scheduled(workflow: &Arc<Workflow>, tick: Tick) -> Self {
-        let (settings, extra_needs) = Default::default();
-        Self { workflow: Arc::clone(workflow), tick, manual: false, key: 0, settings, extra_needs }
+        let (settings, extra_needs, cause_tick, expected_causes) = Default::default();
+        Self {
+            workflow: Arc::clone(workflow),
+            tick,
+            manual: false,
+            key: 0,
+            settings,
+            extra_needs,
+            cause_tick,
+            expected_causes,
+        }
     }
 }
 
@@ -190,9 +207,17 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
     fn spec(&mut self, run: &PlannedRun, task: &Task) -> InstanceSpec {
         // Ignore pools that an older release names but that no longer exist.
         let pools = task.pools.iter().filter_map(|(name, slots)| Some((self.pool(name)?, *slots)));
-        let sla_deadline =
-            task.sla.filter(|_| run.settings.backfill.is_none()).map(|sla| SlaDeadline {
-                deadline: deadline(sla.due, &run.tick, run.workflow.timetable.zone()),
+        let is_known = |due| run.expected_causes.is_empty() || matches!(due, Due::By { .. });
+        let sla_deadline = task
+            .sla
+            .filter(|sla| run.settings.backfill.is_none() && is_known(sla.due))
+            .map(|sla| SlaDeadline {
+                deadline: deadline_in_chain(
+                    sla.due,
+                    &run.tick,
+                    run.cause_tick,
+                    run.workflow.timetable.zone(),
+                ),
                 importance: sla.importance,
             });
         InstanceSpec {
@@ -379,7 +404,7 @@ impl<'a, F: FnMut(&Arc<Workflow>, UpstreamQuery) -> UpstreamLookup> Expansion<'a
                     Some(runs.into_iter().map(|run| self.add(run)).collect::<Result<_, _>>()?)
                 }
                 UpstreamLookup::Succeeded => Some(Vec::new()),
-                UpstreamLookup::Missing => None,
+                UpstreamLookup::Missing => self.expected_runs_for(workflow, query),
             };
             self.lookups.insert(key, ids);
         }

@@ -4,11 +4,13 @@
 
 pub mod calendar;
 pub mod dispatch;
+pub mod events;
 pub mod fan_out;
 pub mod instance_graph;
 pub mod plan;
 pub mod priority;
 mod recurrence;
+pub mod subscription;
 pub mod table_graph;
 pub mod volume;
 pub mod workflow;

@@ -71,6 +71,7 @@ impl Ranks {
         let mut inherited: Vec<(u8, i32)> = (plan.details.iter())
             .map(|details| (details.sla_deadline.map_or(0, |sla| sla.importance), details.priority))
             .collect();
+        plan.relative_slas().for_each(|sla| inherited[sla.instance.index()].0 = sla.importance);
         for &instance in plan.upstream_first().iter().rev() {
             for child in plan.downstream(instance) {
                 let (own, below) = (inherited[instance.index()], inherited[child.index()]);

@@ -11,6 +11,7 @@ use landfall_model::time::{Millis, Moment, Tick};
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::Timetable;
+use crate::subscription::Subscription;
 
 pub const DEFAULT_QUEUE: &str = "default";
 
@@ -40,6 +41,7 @@ pub struct Workflow {
     pub name: String,
     pub owner: Option<String>,
     pub timetable: Timetable,
+    pub on: Option<Box<Subscription>>,
     pub max_active_runs: Option<u32>,
     pub catch_up: CatchUp,
     /// Earlier names, whose history this workflow keeps.
@@ -232,8 +234,38 @@ impl Workflow {
         self.timetable.ticks(self.resumes_at().map_or(from, |at| at.max(from)), to)
     }
 
+    /// Whether its runs come regularly, by its own schedule or after other runs.
+    pub fn runs_regularly(&self) -> bool {
+        self.timetable.is_scheduled() || self.on.as_ref().is_some_and(|on| on.follows_successes())
+    }
+
+    /// What starts its runs, in English.
+    pub fn describe_starts(&self) -> String {
+        match &self.on {
+            None => self.timetable.describe(),
+            Some(on) if self.timetable.is_scheduled() => {
+                format!("{}, and {}", self.timetable.describe(), on.describe())
+            }
+            Some(on) => format!("Started {}", on.describe()),
+        }
+    }
+
     pub fn resumes_at(&self) -> Option<Moment> {
         self.observed.as_ref()?.resumes_at
+    }
+
+    /// The positions of the tasks that need no other task of their run.
+    pub fn first_tasks(&self) -> impl Iterator<Item = usize> {
+        let is_own = |need: &Need| matches!(need, Need::SameRun { .. });
+        (0..self.tasks.len()).filter(move |&task| !self.tasks[task].needs.iter().any(is_own))
+    }
+
+    /// The positions of the tasks whose ends decide when and how a run ends: all but those whose
+    /// failure would block another.
+    pub fn deciding_tasks(&self) -> Vec<usize> {
+        let strict = self.tasks.iter().filter(|task| task.when == When::AllSucceeded);
+        let needed: HashSet<&Need> = strict.flat_map(|task| &task.needs).collect();
+        (0..self.tasks.len()).filter(|&task| !needed.contains(&Need::SameRun { task })).collect()
     }
 
     /// Whether each of its runs depends on the one before.

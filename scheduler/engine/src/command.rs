@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::civil::Date;
+use landfall_model::event::EventKind;
 use landfall_model::time::{Millis, Moment};
 use landfall_store::{BackfillKey, ReleaseFile, ReleaseKey, RunKey, RunParams};
 use serde::{Deserialize, Serialize};
@@ -18,6 +19,8 @@ use crate::observed::openlineage::JobRun;
 pub enum Command {
     /// `Run`.
     Trigger(Trigger),
+    /// `Received`. Files or webhook calls, each with a digest that is the same if it comes again.
+    Receive { workflow: String, events: Vec<(String, EventKind)> },
     /// `Done`. No new run or attempt starts. Running attempts continue. A second pause
     /// replaces the terms of the first.
     Pause {

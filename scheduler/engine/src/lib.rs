@@ -9,6 +9,7 @@ mod engine;
 mod error;
 mod events;
 pub mod features;
+mod file_events;
 mod health;
 mod heap;
 mod host;

@@ -248,7 +248,7 @@ impl Engine {
                     .details
                     .get(name)
                     .and_then(|details| details.description.clone()),
-                schedule: workflow.timetable.describe(),
+                schedule: workflow.describe_starts(),
                 tasks: workflow.tasks.len(),
                 paused_by: state.and_then(|state| state.paused_by.clone()),
                 paused_until: state.and_then(|state| state.paused_until),

@@ -11,6 +11,12 @@ use serde::{Deserialize, Serialize};
 pub enum Reply {
     Done,
     Run(Run),
+    Received {
+        /// How many of the events were new.
+        accepted: usize,
+        /// The run of the last, unless that has to wait.
+        run: Option<RunKey>,
+    },
     /// Sorted by tick, then workflow, then file order.
     Affected(Vec<Affected>),
     Previewed {

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::engine::Request;
 use crate::error::Result;
+use crate::file_events::watch_files;
 use crate::leader::{Leader, WorkerBackend};
 use crate::worker::{Worker, WorkerService};
 use crate::{Actor, Command, Engine, EngineError, Mode, Publication, Published, Role, Settings};
@@ -26,7 +27,7 @@ pub struct Service {
     /// On PostgreSQL, the local worker is an ordinary worker, independent of the leader.
     worker: Option<WorkerService>,
     first_publication: Option<CommandKey>,
-    _probe: JoinSet<()>,
+    _loops: JoinSet<()>,
     _lock: Option<ExclusiveLock>,
 }
 
@@ -68,9 +69,12 @@ impl Service {
             first_publication = Some(engine.enqueue(actor, command).await?);
         }
         let leader = tokio::spawn(Leader::new(engine.clone(), requests, backend).run());
-        let mut probe = JoinSet::new();
-        probe.spawn(engine.supervise("database_probe", probe_database));
-        Ok(Self { engine, leader, worker, first_publication, _probe: probe, _lock: lock })
+        let mut loops = JoinSet::new();
+        loops.spawn(engine.supervise("database_probe", probe_database));
+        if engine.settings().mode == Mode::Service {
+            loops.spawn(engine.supervise("file_events", watch_files));
+        }
+        Ok(Self { engine, leader, worker, first_publication, _loops: loops, _lock: lock })
     }
 
     pub fn engine(&self) -> &Engine {

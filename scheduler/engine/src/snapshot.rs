@@ -27,7 +27,7 @@ pub struct Snapshot {
     pub release: ReleaseKey,
     /// The current release's project, with the last valid version of each invalid workflow.
     pub project: Arc<Project>,
-    /// By [`RunId`]. `None` for a tick that has not come, or is held back by a pause.
+    /// By [`RunId`]. `None` for a tick or an event that has not come, or a tick that is paused.
     pub runs: Arc<Vec<Option<RecordedRun>>>,
     /// The boosted instances, to pass to `Ranks::boosted`.
     pub boosted: Vec<InstanceId>,
@@ -73,7 +73,8 @@ impl Snapshot {
     /// When a paused run will go on without anyone's help.
     pub fn resumption(&self, run: RunId) -> Option<Moment> {
         let (pause, tick) = (self.pause_of(run)?, self.graph.run(run).tick.at);
-        pause.until.filter(|_| self.key_of(run).is_some() || Some(tick) > pause.skips_through)
+        let is_kept = self.key_of(run).is_some() || self.graph.run(run).settings.expected;
+        pause.until.filter(|_| is_kept || Some(tick) > pause.skips_through)
     }
 
     pub fn run_with(&self, key: RunKey) -> Option<RunId> {

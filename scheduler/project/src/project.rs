@@ -54,6 +54,7 @@ pub struct WorkflowDetails {
     /// The path from the project's folder.
     pub file: String,
     pub description: Option<String>,
+    pub webhook_secret: Option<SecretSource>,
     pub tasks: BTreeMap<String, TaskDetails>,
     /// The line and column of its `schedule`.
     pub(crate) schedule_at: (u32, u32),
@@ -140,13 +141,13 @@ impl Project {
         for workflow in &versions {
             for task in &workflow.tasks {
                 let writer = (workflow.name.as_str(), task.name.as_str());
-                writers.add(writer, &task.lineage.writes, workflow.timetable.is_scheduled());
+                writers.add(writer, &task.lineage.writes, workflow.runs_regularly());
             }
         }
         let readers = workflows.iter_mut().filter(|(name, _)| !kept.contains(&name.as_str()));
         for (name, workflow) in readers.filter(|_| !kept.is_empty()) {
             let Some(details) = self.details.get(name) else { continue };
-            let is_scheduled = workflow.timetable.is_scheduled();
+            let is_scheduled = workflow.timetable.is_scheduled() || workflow.on.is_some();
             for position in 0..workflow.tasks.len() {
                 let task = details.tasks.get(&workflow.tasks[position].name);
                 for needed in task.iter().flat_map(|task| &task.needed_tables) {

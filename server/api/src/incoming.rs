@@ -8,6 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use flate2::read::MultiGzDecoder;
 use landfall_app::use_cases::hooks::GitPush;
+use landfall_app::use_cases::webhooks::WebhookCall;
 use landfall_app::{AppError, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -74,6 +75,14 @@ impl Incoming {
         let header = |name| self.head.headers.get(name).map(|value| value.as_bytes());
         let (token, signature) = (header("x-gitlab-token"), header("x-hub-signature-256"));
         Ok(GitPush { body: &self.body, token, signature })
+    }
+
+    pub fn webhook_call(&self) -> Result<WebhookCall<'_>> {
+        let [id, timestamp, signatures] = ["webhook-id", "webhook-timestamp", "webhook-signature"]
+            .map(|name| {
+                self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
+            });
+        Ok(WebhookCall { id, timestamp, signatures, body: &self.body })
     }
 
     /// Returns a value that the router adds to every request.

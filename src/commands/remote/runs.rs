@@ -28,7 +28,7 @@ pub struct List {
     /// waiting, running, success, failed, cancelled or passed_over
     #[arg(long)]
     state: Option<RunState>,
-    /// schedule, backfill, hand or alone
+    /// schedule, backfill, hand, event or alone
     #[arg(long)]
     origin: Option<Origin>,
     /// Only the runs of this backfill
@@ -76,7 +76,7 @@ pub fn list(arguments: List) -> Result<(), Failure> {
             run.workflow.clone(),
             run.ds.clone(),
             run.state.clone(),
-            run.origin.clone(),
+            run.started_by.clone().unwrap_or_else(|| run.origin.clone()),
             run.release.to_string(),
             time(&run.scheduled_at),
             optional_time(&run.ended_at),

@@ -13,6 +13,7 @@ use landfall_store::Origin;
 use crate::client::Client;
 use crate::client::output::time;
 use crate::failure::{BadInput as _, Failure};
+use crate::prediction_text::printable;
 
 #[derive(Args)]
 pub struct Target {
@@ -100,5 +101,10 @@ impl Target {
 /// Returns a line that identifies the run.
 pub fn heading(run: &Run) -> String {
     let Run { id, workflow, ds, state, scheduled_at, .. } = run;
-    format!("Run {id} of {workflow} for {ds} (tick {}): {state}", time(scheduled_at))
+    let cause = run.started_by.as_ref().map(|event| format!("\nStarted by {}", printable(event)));
+    format!(
+        "Run {id} of {workflow} for {ds} (tick {}): {state}{}",
+        time(scheduled_at),
+        cause.unwrap_or_default()
+    )
 }

@@ -26,6 +26,8 @@ pub struct Attempt {
     pub id: u64,
     pub action: Action,
     pub params: Params,
+    /// The events that started the run, oldest first.
+    pub events: Vec<Params>,
     pub env: Env,
     /// The release's files, and the task's working directory.
     pub folder: PathBuf,
@@ -72,6 +74,7 @@ impl Attempt {
             id,
             action,
             params: Params::new(),
+            events: Vec::new(),
             env: Env::new(),
             folder: folder.into(),
             project_folder: None,
@@ -117,6 +120,7 @@ impl Attempt {
                 zone,
                 params,
                 item: item.as_ref(),
+                events: &self.events,
             },
             upstream_outputs: &self.upstream_outputs,
             connections: &self.connections,
@@ -150,6 +154,9 @@ impl Attempt {
         let mut process = self.action.task().prepare(preparation)?;
         env.extend(preparation.attempt_variables().map(|(name, value)| (name.to_owned(), value)));
         env.extend(self.item().map(|item| ("LANDFALL_ITEM".to_owned(), item_text(&item))));
+        for (key, value) in self.events.last().into_iter().flatten() {
+            env.push((format!("LANDFALL_EVENT_{}", key.to_uppercase()), value.clone()));
+        }
         if let Some(shared) = &mut process.shared {
             let secrets = self.env.iter().filter(|(_, value)| matches!(value, EnvValue::Secret(_)));
             let secrets = Vec::from_iter(secrets.map(|(name, _)| name.as_str())).join(",");

@@ -88,7 +88,7 @@ pub(crate) fn typed_values(condition: &str, values: &Value) -> Value {
             || condition.contains("ds_nodash") && date.as_str() == Some(text)
     };
     map_values(values, |name, value| match name.as_str() {
-        Some("params" | "outputs") => typed(&value, &is_text),
+        Some("params" | "outputs" | "event") => typed(&value, &is_text),
         _ => value,
     })
 }

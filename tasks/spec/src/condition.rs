@@ -11,7 +11,7 @@ use crate::template::{ENGINE, RunValues, SampleScope, TemplateError};
 use crate::{Outputs, Params, Problem, ValidationContext};
 
 /// The template values that are not known before a run exists.
-const RUN_VALUES: [&str; 4] = ["params", "outputs", "run", "attempt"];
+const RUN_VALUES: [&str; 6] = ["params", "outputs", "run", "attempt", "event", "events"];
 
 /// What a condition, or the list of a `for_each`, can read.
 #[derive(Clone, Copy)]
@@ -22,6 +22,7 @@ pub struct ConditionScope<'a> {
     pub tick: Tick,
     pub zone: &'a TimeZone,
     pub params: &'a Params,
+    pub events: &'a [Params],
     /// Keyed by the name under `needs`.
     pub outputs: &'a BTreeMap<String, Outputs>,
 }
@@ -52,7 +53,7 @@ impl ConditionScope<'_> {
     }
 
     pub(crate) fn values(self) -> Value {
-        let Self { workflow, task, run, tick, zone, params, outputs } = self;
+        let Self { workflow, task, run, tick, zone, params, events, outputs } = self;
         let values = RunValues {
             workflow,
             task,
@@ -65,6 +66,7 @@ impl ConditionScope<'_> {
             zone,
             params,
             item: None,
+            events,
         };
         let outputs = outputs.iter().map(|(task, outputs)| (task, Value::from_pairs(outputs)));
         values.to_table(Value::from_pairs(outputs))
@@ -95,8 +97,17 @@ mod tests {
         let tick = Tick { at, period_start: at, period_end: at, ds };
         let outputs = &[("load".to_owned(), params.clone())].into();
         let (zone, params) = (&TimeZone::UTC, &params);
-        ConditionScope { workflow: "w", task: "t", run: "1", tick, zone, params, outputs }
-            .evaluate(condition)
+        ConditionScope {
+            workflow: "w",
+            task: "t",
+            run: "1",
+            tick,
+            zone,
+            params,
+            events: &[],
+            outputs,
+        }
+        .evaluate(condition)
     }
 
     #[test]

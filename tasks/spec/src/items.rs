@@ -111,9 +111,18 @@ mod tests {
         let tick = Tick { at, period_start: at, period_end: at, ds };
         let outputs = &[("list".to_owned(), [("all".to_owned(), output.to_owned())].into())].into();
         let (zone, params) = (&TimeZone::UTC, &Default::default());
-        ConditionScope { workflow: "w", task: "t", run: "1", tick, zone, params, outputs }
-            .list(expression)
-            .map(Value::Array)
+        ConditionScope {
+            workflow: "w",
+            task: "t",
+            run: "1",
+            tick,
+            zone,
+            params,
+            events: &[],
+            outputs,
+        }
+        .list(expression)
+        .map(Value::Array)
     }
 
     #[test]

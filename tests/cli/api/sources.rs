@@ -26,7 +26,7 @@ fn time(value: &Value) -> Timestamp {
 
 impl Node {
     /// Waits until a list has an item that passes a check.
-    fn wait_for_item(&self, list: &str, check: impl Fn(&Value) -> bool) -> Value {
+    pub fn wait_for_item(&self, list: &str, check: impl Fn(&Value) -> bool) -> Value {
         eventually_blocking(&format!("an item of {list}"), || self.item(list, &check))
     }
 
@@ -35,7 +35,7 @@ impl Node {
         page["items"].as_array()?.iter().find(|item| check(item)).cloned()
     }
 
-    fn wait_for_alert(&self, name: &str, (label, value): (&str, &str)) -> Value {
+    pub fn wait_for_alert(&self, name: &str, (label, value): (&str, &str)) -> Value {
         self.wait_for_item("alerts", |entry| {
             entry["state"] == "firing"
                 && entry["labels"]["alertname"] == name
@@ -50,7 +50,7 @@ impl Node {
         pairs.map(|(first, second)| format!("{first} {second}")).collect()
     }
 
-    fn page(&self, path: &str) -> String {
+    pub fn page(&self, path: &str) -> String {
         let (status, page) = answer(self.request(&format!("GET {path}")).bearer_auth(ADMIN));
         assert_eq!(status, 200, "{path}: {page}");
         page.as_str().unwrap().to_owned()

@@ -112,6 +112,8 @@ pub fn run(id: i64) -> Run {
         ended_at: None,
         source: None,
         external_id: None,
+        events: Vec::new(),
+        cause_tick: None,
     }
 }
 

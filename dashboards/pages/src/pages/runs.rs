@@ -65,10 +65,12 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         page.actions = spans![again, run.ended_at.is_none().then(kill)];
     }
     let params = run.params.iter().map(|(name, value)| code(format!("{name}={value}")));
+    let cause = run.events.last().and_then(|event| event.get("run")?.parse::<i64>().ok());
     let facts = Facts::default()
         .with("Business date", &*run.ds)
         .with("Tick", request.clock.format_text(&run.scheduled_at))
         .with("Started by", origin(&run))
+        .with("Caused by", cause.map(links::run))
         .with("Ended", request.clock.format_optional(&run.ended_at))
         .with("Took", format_duration(&run.started_at, &run.ended_at))
         .with("Its id there", run.external_id.as_ref().map(code))
@@ -171,7 +173,7 @@ fn origin(run: &Run) -> String {
     }
     match (&*run.origin, &run.created_by) {
         ("hand" | "alone", Some(name)) => name.clone(),
-        (origin, _) => origin.to_owned(),
+        (origin, _) => run.started_by.clone().unwrap_or_else(|| origin.to_owned()),
     }
 }
 

@@ -44,7 +44,8 @@ pub struct SlotWait {
 pub struct CriticalPaths {
     as_of: Moment,
     samples: usize,
-    /// The instance's end in each sample in which it succeeds, sorted.
+    /// The instance's end in each sample in which it succeeds, sorted. If the deadline differs by
+    /// sample, each end is moved so that it is as far from the plan's deadline.
     ends: Vec<Moment>,
     /// One path for each of those or, if they are rare, for each sample in which no last attempt
     /// fails by chance. They are sorted by their ends, and each goes upstream from the instance.
@@ -76,19 +77,27 @@ pub struct MeanSegment {
 
 impl CriticalPaths {
     pub fn of(simulator: &Simulator<'_>, instance: InstanceId) -> Self {
+        let planned = simulator.input.plan().sla_deadline(instance);
         let traced = |last_attempts_succeed| {
             let setup = Setup { last_attempts_succeed, ..simulator.setup() };
-            let mut paths =
-                map_samples(&setup, simulator.samples, |sample| trace(simulator, sample, instance));
-            paths.retain(|path| !path.is_empty());
+            let samples = map_samples(&setup, simulator.samples, |sample| {
+                (trace(simulator, sample, instance), sample.deadline(instance))
+            });
+            let (mut paths, mut ends) = (Vec::new(), Vec::new());
+            for (path, deadline) in samples.into_iter().filter(|(path, _)| !path.is_empty()) {
+                let shift =
+                    planned.zip(deadline).map_or(Millis::ZERO, |(sla, own)| sla.deadline - own);
+                ends.push(path[0].end + shift);
+                paths.push(path);
+            }
             paths.sort_by_key(|segments| segments[0].end);
-            paths
+            ends.sort_unstable();
+            (paths, ends)
         };
-        let mut paths = traced(false);
-        let ends = paths.iter().map(|segments| segments[0].end).collect();
+        let (mut paths, ends) = traced(false);
         // As in a forecast's rows, so that both give the same landing time.
         if paths.len() * 4 < simulator.samples {
-            paths = Some(traced(true)).filter(|more| more.len() > paths.len()).unwrap_or(paths);
+            paths = Some(traced(true).0).filter(|more| more.len() > paths.len()).unwrap_or(paths);
         }
         Self { as_of: simulator.input.as_of, samples: simulator.samples, ends, paths }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use landfall_model::state::{AttemptStatus, InstanceState};
 use landfall_model::time::{Millis, Moment, Tick};
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
+use landfall_scheduler::events::add_expected_runs;
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
 };
@@ -15,6 +16,7 @@ use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::workflow::{Prioritize, Workflow};
 
 use super::blocked::was_blocked;
+use super::event_causes::is_awaited;
 use super::matching::{ProjectMatch, RecordedRun};
 use super::open_runs::{OpenRuns, open_runs};
 use super::progress;
@@ -48,7 +50,10 @@ pub fn build_input<'a>(
         Scope::Tick => Millis(1),
         Scope::Horizon(horizon) | Scope::HorizonAndSyntheticRuns(horizon) => horizon.max(Millis(1)),
     };
-    let runs = builder.runs(at + horizon.max(CONTENTION_WINDOW))?;
+    let mut runs = builder.runs(at + horizon.max(CONTENTION_WINDOW))?;
+    add_expected_runs(&mut runs, &project.subscribers, |run, task, subscriber| {
+        is_awaited(history, project, (run, task), subscriber, at)
+    });
     let live = runs.len();
     let find = |workflow: &Arc<Workflow>, query| builder.find(workflow, query);
     let graph = InstanceGraph::expand(project.definitions, None, runs, find)?;
@@ -92,6 +97,7 @@ pub fn build_input<'a>(
             subject.features = Cow::Borrowed(&history.instances[*index as usize].features);
         }
     }
+    input.estimate_expected_deadlines(models);
     Ok(ReplayInput { input, recorded })
 }
 
@@ -195,7 +201,12 @@ impl InputBuilder<'_, '_> {
         let (items, _) = self.project.known_items(self.history, workflow, run.index, self.at);
         let workflow = self.project.workflows[workflow].definition.with_items(&items);
         let (key, manual) = (run.index.into(), !workflow.timetable.is_scheduled());
-        PlannedRun { key, manual, ..PlannedRun::scheduled(&workflow, run.tick) }
+        PlannedRun {
+            key,
+            manual,
+            cause_tick: run.cause_tick,
+            ..PlannedRun::scheduled(&workflow, run.tick)
+        }
     }
 
     /// Plans a scheduled run. Any future history rows supply only its label and features.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::civil::Date;
 use landfall_model::time::{Moment, Tick};
+use landfall_scheduler::events::Subscribers;
 use landfall_scheduler::fan_out::{Item, split_item_name};
 use landfall_scheduler::workflow::{Definitions, Task, Workflow};
 use rayon::prelude::*;
@@ -17,6 +18,7 @@ pub struct ProjectMatch<'a> {
     pub definitions: &'a Definitions,
     /// In order of their names.
     pub workflows: Vec<MatchedWorkflow<'a>>,
+    pub subscribers: Subscribers,
     /// By history task: its project workflow index, and its position in that workflow.
     tasks: Vec<Option<(u32, u32)>>,
     /// The same for the task that has the list, by each history task that is one of its items.
@@ -37,6 +39,8 @@ pub struct RecordedRun {
     /// Position in the history.
     pub index: u32,
     pub tick: Tick,
+    /// If another run started it, the first tick of their chain.
+    pub cause_tick: Option<Moment>,
 }
 
 impl<'a> ProjectMatch<'a> {
@@ -69,7 +73,50 @@ impl<'a> ProjectMatch<'a> {
             let list = &workflows[number as usize].definition.tasks[position as usize];
             list.fans_out().then_some((index, (number, position)))
         });
-        Self { definitions, tasks, items: items.collect(), workflows, numbers }
+        let (items, subscribers) =
+            (items.collect(), Subscribers::of(definitions.workflows.values()));
+        let mut matched = Self { definitions, subscribers, tasks, items, workflows, numbers };
+        matched.inherit_periods();
+        matched
+    }
+
+    /// A history does not say what started a run. If only other runs can have, it takes the period
+    /// of the last of those before it.
+    fn inherit_periods(&mut self) {
+        let mut causes = vec![BTreeSet::new(); self.workflows.len()];
+        for (number, matched) in
+            self.workflows.iter().enumerate().filter(|_| !self.subscribers.is_empty())
+        {
+            let tasks = matched.definition.tasks.iter();
+            let by_table = tasks.flat_map(|task| self.subscribers.of_writes(&task.lineage.writes));
+            let by_end = self.subscribers.of_end(&matched.definition.name);
+            for started in by_table.map(|(workflow, _)| workflow).chain(by_end) {
+                let has_other_starts = started.timetable.is_scheduled()
+                    || started.on.as_ref().is_some_and(|on| on.has_webhook || !on.files.is_empty());
+                if let Some(own) = self.number(&started.name).filter(|_| !has_other_starts) {
+                    causes[own].insert(number);
+                }
+            }
+        }
+        let mut runs = Vec::new();
+        for (number, matched) in
+            self.workflows.iter().enumerate().filter(|(own, _)| !causes[*own].is_empty())
+        {
+            runs.extend(matched.runs.iter().enumerate().map(|(at, run)| (run.tick.at, number, at)));
+        }
+        // In the order of time, so that a chain passes its period on.
+        runs.sort_unstable();
+        for (at, number, position) in runs {
+            let last_runs = causes[number].iter().filter_map(|&cause| {
+                let runs = &self.workflows[cause].runs;
+                runs[..runs.partition_point(|run| run.tick.at <= at)].last().copied()
+            });
+            if let Some(cause) = last_runs.max_by_key(|run| run.tick.at) {
+                let run = &mut self.workflows[number].runs[position];
+                run.tick = Tick { at, ..cause.tick };
+                run.cause_tick = cause.cause_tick.or(Some(cause.tick.at));
+            }
+        }
     }
 
     /// The definition of a task of the history.
@@ -174,7 +221,7 @@ impl<'a> MatchedWorkflow<'a> {
             let scheduled = timetable.is_scheduled();
             let tick =
                 if scheduled { timetable.tick_at(at) } else { timetable.manual_tick(at, None) };
-            RecordedRun { index, tick }
+            RecordedRun { index, tick, cause_tick: None }
         });
         let positions = definition.tasks.iter().map(|task| task.name.as_str()).zip(0..).collect();
         Self { definition, runs: runs.collect(), positions }

@@ -4,6 +4,7 @@
 
 mod blocked;
 mod calendar_input;
+mod event_causes;
 mod matching;
 mod open_runs;
 mod progress;

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod draws;
+mod expected_runs;
 mod fan_out;
 mod offset;
 mod run_table;
@@ -11,9 +12,12 @@ mod setup;
 mod shared_clocks;
 mod tables;
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use jiff::Timestamp;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::plan::{InstanceId, RunId};
+use landfall_scheduler::dispatch::Dispatcher;
+use landfall_scheduler::plan::{ExpectedStart, InstanceId, RunId};
 use rayon::prelude::*;
 
 use offset::Offset;
@@ -67,10 +71,33 @@ impl Summaries {
 pub struct SampleResult<'a> {
     row: &'a [Offset],
     states: &'a [SampleState],
+    dispatcher: &'a Dispatcher,
     as_of: Moment,
 }
 
-impl SampleResult<'_> {
+impl<'a> SampleResult<'a> {
+    fn of(sampler: &'a Sampler<'_>, row: &'a [Offset], as_of: Moment) -> Self {
+        Self { row, states: sampler.states(), dispatcher: sampler.dispatcher(), as_of }
+    }
+
+    pub fn expected_tick(&self, start: &ExpectedStart) -> Option<Moment> {
+        expected_runs::expected_tick(self.dispatcher, start)
+    }
+
+    /// Returns the instance's deadline in this sample, which may count from a simulated event.
+    pub fn deadline(&self, instance: InstanceId) -> Option<Moment> {
+        let plan = self.dispatcher.plan();
+        let relative = plan.expected_start(plan.run_of(instance)).and_then(|start| {
+            let sla = start.relative_slas.iter().find(|sla| sla.instance == instance)?;
+            Some(self.expected_tick(start)?.max(self.as_of) + sla.within)
+        });
+        relative.or(plan.sla_deadline(instance).map(|sla| sla.deadline))
+    }
+
+    pub fn is_on_time(&self, instance: InstanceId) -> bool {
+        self.end(instance).is_some_and(|end| Some(end) <= self.deadline(instance))
+    }
+
     /// Returns the start of the first attempt, or `as_of` if one was already running.
     pub fn start(&self, instance: InstanceId) -> Option<Moment> {
         self.moment(2 * instance.index())
@@ -108,7 +135,7 @@ pub fn map_samples<T: Send>(
     let results = numbers.map_init(buffers, |(sampler, row), sample| {
         row.fill(Offset::NEVER);
         sampler.simulate(sample as u64, row);
-        read(&SampleResult { row, states: sampler.states(), as_of: setup.as_of })
+        read(&SampleResult::of(sampler, row, setup.as_of))
     });
     results.collect()
 }
@@ -122,6 +149,8 @@ pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {
     let instances = plan.instance_count();
     let width = setup.width();
     let mut columns = vec![Summary::default(); width];
+    let relative =
+        Vec::from_iter(plan.relative_slas().map(|sla| (sla.instance, AtomicU32::new(0))));
     let rows: Vec<Vec<Offset>> = (0..samples)
         .into_par_iter()
         .with_min_len(16)
@@ -130,6 +159,10 @@ pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {
             |sampler, sample| {
                 let mut row = vec![Offset::NEVER; width];
                 sampler.simulate(sample as u64, &mut row);
+                let result = SampleResult::of(sampler, &row, setup.as_of);
+                for (instance, on_time) in &relative {
+                    on_time.fetch_add(result.is_on_time(*instance).into(), Ordering::Relaxed);
+                }
                 row
             },
         )
@@ -157,6 +190,9 @@ pub fn simulate(setup: &Setup<'_>, samples: usize) -> Summaries {
             }
         },
     );
+    for (instance, on_time) in relative {
+        columns[2 * instance.index() + 1].on_time = on_time.into_inner();
+    }
     Summaries { columns, instances, first_length: setup.first_length(), as_of: setup.as_of }
 }
 

@@ -10,6 +10,7 @@ use landfall_scheduler::workflow::When;
 use rayon::prelude::*;
 
 use super::draws::Draw;
+use super::expected_runs::add_unstarted;
 use crate::input::SimulationInput;
 use crate::model::bootstrap::{BootstrapRuns, QuantizedScore};
 use crate::model::correlation::ScoreSpread;
@@ -135,6 +136,10 @@ pub fn branch_tables(
             let key = Draw::seeded(keys[run.index()]).of(number).key();
             tables.extend(branch_table(input, models, run, branch, key));
         }
+    }
+    if plan.expected_starts().next().is_some() {
+        let outcomes = tables.iter_mut().flat_map(|table| &mut table.outcomes);
+        outcomes.for_each(|(_, skipped)| add_unstarted(plan, skipped));
     }
     tables
 }

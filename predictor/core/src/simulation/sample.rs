@@ -9,6 +9,7 @@ use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
 
 use super::attempts::{Attempt, AttemptSampler, seconds};
+use super::expected_runs::quiet_until;
 use super::fan_out::SampledItems;
 use super::offset::Offset;
 use super::setup::Setup;
@@ -32,6 +33,7 @@ pub struct Sampler<'a> {
     /// In the order of [`Tables::fan_outs`].
     lists: Vec<SampledItems<'a>>,
     has_dependent_lengths: bool,
+    has_quiet_periods: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,12 +118,18 @@ impl<'a> Sampler<'a> {
             ],
             lists: Vec::new(),
             has_dependent_lengths,
+            has_quiet_periods: plan.expected_starts().any(|(_, start)| start.quiet > Millis::ZERO),
         }
     }
 
     /// By instance, after a sample. May be empty.
     pub fn states(&self) -> &[SampleState] {
         &self.states
+    }
+
+    /// After a sample, it has every instance's end.
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.dispatcher
     }
 
     /// Fills a `row` of `NEVER`, as [`Setup::width`] lays it out.
@@ -233,7 +241,18 @@ impl<'a> Sampler<'a> {
             row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of).skipped();
             return true;
         }
-        if state.is_some_and(|state| state.is_list) {
+        let is_list = state.is_some_and(|state| state.is_list);
+        if self.has_quiet_periods
+            && let Some(until) = quiet_until(&self.dispatcher, instance, now)
+        {
+            let progress = self.dispatcher.ended(instance, NextStep::Defer { until }, now);
+            if is_list && matches!(progress, Progress::Waiting { .. }) {
+                let count = self.lists[self.list_position(instance)].count;
+                self.dispatcher.set_item_count(instance, count);
+            }
+            return true;
+        }
+        if is_list {
             self.start_item(instance, now, row);
             return false;
         }

@@ -173,6 +173,7 @@ pub fn workflow(name: &str, schedule: &str, tasks: Vec<Task>) -> Workflow {
         observed: None,
         owner: None,
         timetable: Timetable::cron(schedule, TimeZone::UTC).unwrap(),
+        on: None,
         max_active_runs: None,
         catch_up: Default::default(),
         renamed_from: Vec::new(),

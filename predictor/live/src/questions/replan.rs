@@ -10,12 +10,14 @@ use landfall_predictor::input::SimulationInput;
 use landfall_predictor::model::Models;
 use landfall_project::Project;
 use landfall_scheduler::dispatch::{Dispatcher, Progress};
+use landfall_scheduler::events::{Subscribers, add_expected_runs};
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
 };
 use landfall_scheduler::plan::{Obstacle, RunId};
 use landfall_scheduler::priority::Ranks;
 use landfall_scheduler::workflow::{Prioritize, Workflow};
+use landfall_store::RunKey;
 
 use super::question::{Draft, WhatIfRequest, invalid};
 use crate::evidence::Evidence;
@@ -109,7 +111,19 @@ impl Replanning {
             )
         }));
         let kept = old.plan().runs().filter(|&run| snapshot.key_of(run).is_some());
-        let runs = kept.map(|run| old.run(run).clone()).chain(upcoming.runs).collect();
+        let mut runs: Vec<_> = kept.map(|run| old.run(run).clone()).chain(upcoming.runs).collect();
+        let subscribers = Subscribers::of(project.definitions.workflows.values());
+        add_expected_runs(&mut runs, &subscribers, |run, task, _| {
+            let Some(begun) = snapshot.run_with(RunKey(run.key as i64)) else { return true };
+            let mut instances = old.plan().instances_of(begun).enumerate();
+            instances.any(|(position, instance)| {
+                task.is_none_or(|task| task == position)
+                    && !matches!(snapshot.dispatcher.progress(instance), Progress::Ended { .. })
+            })
+        });
+        for run in runs.iter_mut().filter(|run| run.settings.expected) {
+            run.settings.paused = self.paused.contains(&run.workflow.name);
+        }
         let find = |workflow: &Arc<Workflow>, query| {
             let (runs, is_paused) =
                 (recorded(workflow, query), self.paused.contains(&workflow.name));

@@ -20,3 +20,17 @@ pub fn deadline(due: Due, tick: &Tick, zone: &TimeZone) -> Moment {
     let today = [Some(on_day(0)), second_occurrence(zone, local(0)).map(Moment::from)];
     today.into_iter().flatten().find(|due| *due > tick.at).unwrap_or_else(|| on_day(1))
 }
+
+/// Like [`deadline`], for a run that another may have started. `by` counts from the first tick of
+/// their chain, so that a late cause does not move the deadline to the next day.
+pub fn deadline_in_chain(
+    due: Due,
+    tick: &Tick,
+    cause_tick: Option<Moment>,
+    zone: &TimeZone,
+) -> Moment {
+    match (due, cause_tick) {
+        (Due::By { .. }, Some(at)) => deadline(due, &Tick { at, ..*tick }, zone),
+        _ => deadline(due, tick, zone),
+    }
+}

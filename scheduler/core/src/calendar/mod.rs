@@ -10,7 +10,7 @@ mod timetable;
 mod workdays;
 
 pub use self::binding::{Binding, upstream_ticks};
-pub use self::deadline::deadline;
+pub use self::deadline::{deadline, deadline_in_chain};
 pub use self::lint::ScheduleLint;
 pub use self::schedule::{Schedule, ScheduleError};
 pub use self::timetable::Timetable;

@@ -81,6 +81,11 @@ impl Timetable {
         self.end
     }
 
+    /// Whether a moment lies between the start and the end.
+    pub fn covers(&self, moment: Moment) -> bool {
+        self.start.is_none_or(|start| start <= moment) && self.end.is_none_or(|end| moment < end)
+    }
+
     /// Also true without a schedule.
     pub fn at_most_daily(&self) -> bool {
         self.schedule().is_none_or(Schedule::at_most_daily)

@@ -117,7 +117,7 @@ impl State {
 
     pub fn drive_observed_runs(&mut self, plan: &Plan) {
         (self.drives_observed, self.evaluates_conditions) = (true, false);
-        let observed = || plan.runs().filter(|run| plan.runs[run.index()].settings.observed);
+        let observed = || plan.runs().filter(|run| plan.settings(*run).is_only_simulated());
         if observed().next().is_some() {
             self.reprioritize(plan, self.ranks.clone());
         }
@@ -264,7 +264,7 @@ impl State {
             _ => return self.ask_or_offer(plan, instance),
         };
         // Only the external scheduler can skip or block an observed instance.
-        if plan.runs[plan.run_of(instance).index()].settings.observed && !self.drives_observed {
+        if plan.settings(plan.run_of(instance)).is_only_simulated() && !self.drives_observed {
             return;
         }
         self.settle(plan, instance, settled, now);
@@ -338,7 +338,7 @@ impl State {
     fn offer(&mut self, plan: &Plan, instance: InstanceId) {
         let run = plan.run_of(instance);
         let settings = plan.runs[run.index()].settings;
-        let held = settings.paused || (settings.observed && !self.drives_observed);
+        let held = settings.paused || (settings.is_only_simulated() && !self.drives_observed);
         if held || !self.request_admission(plan, run) {
             self.cells[instance.index()].phase = Phase::Parked;
             return;

@@ -120,8 +120,8 @@ impl Dispatcher {
         self.state.observed_start(&self.plan, instance, at);
     }
 
-    /// From now on, starts the instances of observed runs too and evaluates no condition, as a
-    /// simulation must.
+    /// From now on, starts the instances of observed and expected runs too and evaluates no
+    /// condition, as a simulation must.
     pub fn drive_observed_runs(&mut self) {
         self.state.drive_observed_runs(&self.plan);
     }

@@ -91,6 +91,7 @@ impl State {
             Phase::Delayed => Waiting::Deferred { until: cell.since },
             Phase::Parked if record.settings.paused => Waiting::Paused,
             Phase::Parked if record.settings.observed && !self.drives_observed => Waiting::Observed,
+            Phase::Parked if record.settings.expected => Waiting::Tick { at: record.tick },
             Phase::Parked => {
                 Waiting::RunLimit { active: self.admission.admitted(record.workflow).to_vec() }
             }

@@ -8,8 +8,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::unionfind::UnionFind;
 
 use super::{
-    Adjacency, BranchRole, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan, PoolId,
-    QueueId, Resource, Run, RunId, RunSettings, SerialTaskId, SlaDeadline, Tolerance,
+    Adjacency, BranchRole, ExpectedStart, InstanceDetails, InstanceId, Lane, Node, Obstacle, Plan,
+    PoolId, QueueId, Resource, Run, RunId, RunSettings, SerialTaskId, SlaDeadline, Tolerance,
 };
 use crate::workflow::{FanOutRole, Retry, When};
 
@@ -26,6 +26,7 @@ pub struct PlanBuilder {
     edges: Vec<(InstanceId, InstanceId)>,
     tolerances: HashMap<(InstanceId, InstanceId), Tolerance>,
     obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
+    expected_starts: BTreeMap<RunId, ExpectedStart>,
     runs: Vec<Run>,
     workflows: BTreeMap<String, u32>,
     run_limits: Vec<Option<u32>>,
@@ -157,6 +158,10 @@ impl PlanBuilder {
         self.obstacles.entry(instance).or_default().push(obstacle);
     }
 
+    pub fn expected_start(&mut self, run: RunId, start: ExpectedStart) {
+        self.expected_starts.insert(run, start);
+    }
+
     pub fn build(mut self) -> Plan {
         let upstream_first = self.sort_upstream_first();
         self.assign_seniority();
@@ -176,6 +181,7 @@ impl PlanBuilder {
             upstream_first,
             tolerances: self.tolerances,
             obstacles: self.obstacles,
+            expected_starts: self.expected_starts,
             runs: self.runs,
             runs_by_tick,
             run_limits: self.run_limits,

@@ -5,6 +5,7 @@
 
 mod adjacency;
 mod builder;
+mod expected;
 mod ids;
 
 use std::collections::{BTreeMap, HashMap};
@@ -15,6 +16,7 @@ use jiff::civil::Date;
 use crate::workflow::{FanOutRole, Retry, When};
 use adjacency::Adjacency;
 pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, TooManyInstances};
+pub use expected::{ExpectedStart, RelativeSla};
 pub use ids::{InstanceId, PoolId, QueueId, RunId, SerialTaskId};
 use landfall_model::time::{Millis, Moment};
 
@@ -27,6 +29,7 @@ pub struct Plan {
     pub(crate) upstream_first: Vec<InstanceId>,
     pub(crate) tolerances: HashMap<(InstanceId, InstanceId), Tolerance>,
     pub(crate) obstacles: BTreeMap<InstanceId, Vec<Obstacle>>,
+    pub(crate) expected_starts: BTreeMap<RunId, ExpectedStart>,
     pub(crate) runs: Vec<Run>,
     pub(crate) runs_by_tick: Vec<RunId>,
     /// The limit on active runs, by workflow.
@@ -302,6 +305,19 @@ pub struct RunSettings {
     pub observed: bool,
     /// The external scheduler uses Landfall's priorities.
     pub steered: bool,
+    /// An event has yet to create the run, so only a simulation starts it.
+    pub expected: bool,
     /// For a backfill run, its position among backfill runs, lowest first.
     pub backfill: Option<u32>,
+}
+
+/// The [`RunSettings::backfill`] of a run that an event of a backfill starts.
+pub const AFTER_ALL_BACKFILLS: u32 = u32::MAX;
+
+impl RunSettings {
+    /// Whether the dispatcher starts and settles the run's instances only in a simulation.
+    #[inline]
+    pub(crate) fn is_only_simulated(self) -> bool {
+        self.observed || self.expected
+    }
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod clearing;
+mod events;
 mod fan_out;
 mod invariants;
 mod priorities;

@@ -23,6 +23,7 @@ fn graph(tasks: impl IntoIterator<Item = Task>) -> TableGraph {
         name: "night".to_owned(),
         owner: None,
         timetable: Timetable::unscheduled(TimeZone::UTC),
+        on: None,
         max_active_runs: None,
         catch_up: Default::default(),
         renamed_from: Vec::new(),

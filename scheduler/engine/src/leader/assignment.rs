@@ -56,6 +56,7 @@ fn readable_job(
         action: details.action.clone(),
         env: details.env.clone(),
         params: details.params.clone().into_iter().chain(run.params.clone()).collect(),
+        events: run.event_values(),
         zone: version.workflow.timetable.zone().clone(),
         workflow: run.workflow.clone(),
         task: record.task.clone(),

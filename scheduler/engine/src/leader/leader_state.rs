@@ -116,6 +116,7 @@ impl LeaderState {
     /// Updates the plan and records the dispatcher's decisions.
     pub async fn dispatch(&mut self, context: &CycleContext<'_>) -> Result<()> {
         let now = context.now;
+        self.scheduler.start_due_runs(now).await?;
         if let Some(plan) = &self.plan {
             // After a long freeze, replan so that `catch_up` handles the missed ticks.
             let is_late =
@@ -154,6 +155,8 @@ impl LeaderState {
         let wake = self.plan.as_ref().map_or(never, |plan| {
             plan.dispatcher.next_wake().unwrap_or(never).min(plan.expires).min(plan.ranks_expire)
         });
+        let events = self.scheduler.event_queues.next_wake().filter(|_| self.plan.is_some());
+        let wake = wake.min(events.unwrap_or(never));
         (self.scheduler.staleness == Staleness::Nothing).then_some(wake)
     }
 
@@ -230,6 +233,7 @@ impl LeaderState {
         let planned = plan.graph.run(id);
         if plan.recorded[id.index()].is_none()
             && !planned.settings.paused
+            && !planned.settings.expected
             && let Ok(source) = self.scheduler.latest(&planned.workflow.name)
         {
             let run = self.scheduler.run_tick(source, planned.tick, now);

@@ -6,6 +6,8 @@
 mod active_plan;
 mod assignment;
 mod attempts;
+mod event_runs;
+mod expected_runs;
 mod fan_out;
 #[cfg(test)]
 mod faults;

@@ -8,7 +8,7 @@ use landfall_model::time::{Moment, Tick};
 use landfall_scheduler::instance_graph::{
     InstanceGraph, PlannedRun, UpstreamLookup, UpstreamQuery,
 };
-use landfall_scheduler::plan::RunSettings;
+use landfall_scheduler::plan::{AFTER_ALL_BACKFILLS, RunSettings};
 use landfall_scheduler::workflow::{Definitions, Workflow};
 use landfall_store::{BackfillKey, Origin, Run, RunKey};
 
@@ -65,8 +65,12 @@ impl Planner {
         let mode = scheduler.engine.settings().mode;
         let capacity = Capacity::of(context.workers, scheduler.running_attempts());
         let PlanHorizon { upcoming, left_out, held, expires } = PlanHorizon::of(scheduler, now);
-        let is_root = |live: &&LiveRun| match mode {
-            Mode::Service => live.run.is_open() || affects_deadline(live, now),
+        let is_root = |live: &LiveRun, scheduler: &SchedulerState| match mode {
+            Mode::Service => {
+                live.run.is_open()
+                    || affects_deadline(live, now)
+                    || scheduler.holds_up_expected_sla(live, now)
+            }
             Mode::Foreground => {
                 live.run.id > context.last_inherited_run && live.run.origin == Origin::Alone
             }
@@ -77,9 +81,10 @@ impl Planner {
                 may_run_ticks,
                 ..GraphBuilder::new(scheduler, now, &backfill_order, &held)
             };
+            let roots = scheduler.runs.values().filter(|live| is_root(live, scheduler));
+            let roots = roots.map(|live| builder.planned(live, true));
             let roots =
-                scheduler.runs.values().filter(is_root).map(|live| builder.planned(live, true));
-            let roots = roots.chain(upcoming.iter().cloned()).collect();
+                scheduler.with_expected_runs(roots.chain(upcoming.iter().cloned()).collect());
             let find = |workflow: &Arc<Workflow>, wanted| builder.find(workflow, wanted);
             let graph = InstanceGraph::expand(definitions, Some(&capacity.planned), roots, find)?;
             let GraphBuilder { lookups, needed, .. } = builder;
@@ -176,11 +181,14 @@ impl<'a> GraphBuilder<'a> {
                 paused: run.is_open() && !is_alone && self.scheduler.is_paused(&run.workflow),
                 backfill: match run.source {
                     Some(_) => (run.origin == Origin::Backfill).then_some(0),
+                    None if run.follows_backfill() => Some(AFTER_ALL_BACKFILLS),
                     None => self.backfill_order.get(&run.id).copied(),
                 },
                 ..RunSettings::default()
             },
             extra_needs: self.scheduler.extra_needs(run.id),
+            cause_tick: run.cause_tick,
+            expected_causes: Vec::new(),
         }
     }
 

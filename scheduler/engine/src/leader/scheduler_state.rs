@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment, Tick};
-use landfall_scheduler::calendar::deadline;
+use landfall_scheduler::calendar::deadline_in_chain;
+use landfall_scheduler::events::{EventQueues, Subscribers};
 use landfall_store::{
     Attempt, AttemptKey, BackfillKey, Boost, Change, Instance, InstanceProgress, LastKeys,
     LogChunk, Origin, Outputs, ReleaseKey, RerunEdge, Run, RunKey, RunParams, Stop, Store,
@@ -40,6 +41,8 @@ pub(crate) struct SchedulerState {
     pub runs: BTreeMap<RunKey, LiveRun>,
     /// The running attempts, each with its task's position.
     pub attempts: BTreeMap<AttemptKey, (Attempt, usize)>,
+    pub subscribers: Subscribers,
+    pub event_queues: EventQueues,
     pub boosts: Vec<Boost>,
     pub peaks: MemoryEstimates,
     pub losses: LossBackoff,
@@ -159,6 +162,8 @@ impl SchedulerState {
             rerun_edges: HashMap::new(),
             runs: BTreeMap::new(),
             attempts: BTreeMap::new(),
+            subscribers: Subscribers::default(),
+            event_queues: EventQueues::default(),
             boosts: store.boosts(now).await?,
             peaks: MemoryEstimates::default(),
             losses: LossBackoff::of(store.consecutive_losses().await?),
@@ -174,6 +179,8 @@ impl SchedulerState {
         for run in store.open_runs().await?.into_iter().chain(watched.await?) {
             scheduler.load_run(run, true).await?;
         }
+        scheduler.load_events().await?;
+        scheduler.load_failed_causes(now).await?;
         for attempt in store.running_attempts().await? {
             let Some(live) = scheduler.runs.get_mut(&attempt.run) else { continue };
             if live.run.source.is_some() {
@@ -261,6 +268,8 @@ impl SchedulerState {
             ended_at: None,
             source: self.source_of(workflow).map(str::to_owned),
             external_id: None,
+            events: Vec::new(),
+            cause_tick: None,
         }
     }
 
@@ -314,11 +323,15 @@ impl SchedulerState {
 
     pub fn set_progress(&mut self, run: RunKey, position: usize, progress: InstanceProgress) {
         let instance = &mut self.live(run).instances[position];
+        let has_changed = instance.state != progress.state;
         (instance.state, instance.failures) = (progress.state, progress.failures);
         (instance.not_before, instance.ended_at) = (progress.not_before, progress.ended_at);
         let task = instance.task.clone();
         self.batch.failures += u64::from(progress.state.is_failure());
         self.batch.changes.push(Change::SetInstance { run, task, progress });
+        if has_changed {
+            self.on_instance_changed(run, position);
+        }
     }
 
     /// Stops a running attempt. `stop` decides the instance's state afterwards.
@@ -336,6 +349,7 @@ impl SchedulerState {
             let event = EngineEvent::RunEnded(Arc::new(run.clone()));
             self.batch.changes.push(Change::EndRun(key, state, now));
             self.batch.events.push(event);
+            self.on_run_ended(key);
         }
     }
 
@@ -445,8 +459,10 @@ pub(crate) fn fresh_instances(run: &Run, version: &WorkflowVersion) -> Vec<Insta
         owner: task.owner.clone(),
         upstream: task.needs.iter().map(|need| name_of(need, workflow)).collect(),
         pool: task.pool_names().next().map(str::to_owned),
-        deadline: (task.sla.filter(|_| run.origin != Origin::Backfill))
-            .map(|sla| deadline(sla.due, &run.period(), workflow.timetable.zone())),
+        deadline: (task.sla.filter(|_| run.origin != Origin::Backfill && !run.follows_backfill()))
+            .map(|sla| {
+                deadline_in_chain(sla.due, &run.period(), run.cause_tick, workflow.timetable.zone())
+            }),
         state: InstanceState::Waiting,
         attempts: 0,
         failures: 0,

@@ -61,9 +61,8 @@ impl SchedulerState {
     /// How many more runs each workflow's schedule may open.
     pub fn open_run_allowances(&self) -> HashMap<String, usize> {
         let versions = self.current.iter().flat_map(|current| &current.versions);
-        let limit = |tasks: usize| (MAX_OPEN_INSTANCES / tasks.max(1)).clamp(2, MAX_OPEN_RUNS);
         let mut allowances: HashMap<_, _> = versions
-            .map(|(name, version)| (name.clone(), limit(version.workflow.tasks.len())))
+            .map(|(name, version)| (name.clone(), open_run_limit(version.workflow.tasks.len())))
             .collect();
         for run in self.runs.values().map(|live| &live.run) {
             let counts = run.is_open() && run.origin == Origin::Schedule && run.backfill.is_none();
@@ -111,4 +110,9 @@ impl SchedulerState {
             self.batch.changes.push(Change::AdvanceCursor { workflow, to, ds: state.cursor_ds });
         }
     }
+}
+
+/// How many runs a workflow's schedule, and likewise its events, may keep open.
+pub(super) fn open_run_limit(tasks: usize) -> usize {
+    (MAX_OPEN_INSTANCES / tasks.max(1)).clamp(2, MAX_OPEN_RUNS)
 }

@@ -133,6 +133,10 @@ fn is_comparable(run: &Run, task: &Task, timetable: &Timetable) -> bool {
         Origin::Schedule => true,
         // An incremental copy goes on from its position, whichever date the run is for.
         Origin::Backfill => !task.is_serial,
+        // Each file or call brings its own amount, and so does a burst.
+        Origin::Event => {
+            matches!(&run.events[..], [only] if only.cause.is_some() && !only.is_from_backfill())
+        }
         Origin::Hand | Origin::Alone => {
             !timetable.is_scheduled() || timetable.at_most_daily() && !task.is_serial
         }

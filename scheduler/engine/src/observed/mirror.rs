@@ -149,6 +149,7 @@ impl ObservedSources {
             name: name.to_owned(),
             owner: declared_owner.or(pushed.owner.as_ref()).cloned(),
             timetable: pushed.timetable(project, source),
+            on: None,
             max_active_runs: pushed.max_active_runs,
             catch_up: CatchUp::Latest,
             renamed_from: Vec::new(),

@@ -46,6 +46,10 @@ impl SchedulerState {
             Command::JobEvent(event) => self.observe_job(actor, *event, now).await,
             Command::ExpireJobs { silent_since } => self.expire_jobs(silent_since, now).await,
             Command::Trigger(trigger) => self.trigger(actor, trigger, now).await,
+            Command::Receive { workflow, events } => {
+                self.must_own(actor, &workflow)?;
+                self.receive_events(&workflow, events, now).await
+            }
             Command::Pause { workflow, terms } => {
                 Ok(self.pause(actor, &workflow, Some(terms), now)?)
             }

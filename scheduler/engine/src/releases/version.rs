@@ -49,6 +49,7 @@ impl WorkflowVersion {
             name: run.workflow.clone(),
             owner: None,
             timetable: Timetable::unscheduled(TimeZone::UTC),
+            on: None,
             max_active_runs: None,
             catch_up: CatchUp::None,
             observed: run.source.clone().map(|source| Observed { source, ..Observed::default() }),
@@ -157,6 +158,7 @@ impl WorkflowVersion {
             run: &run.id.to_string(),
             tick: run.period(),
             zone: self.workflow.timetable.zone(),
+            events: &run.event_values(),
             params: &params.into_iter().chain(run.params.clone()).collect(),
             outputs,
         }))
@@ -183,7 +185,7 @@ pub(super) fn renamed(
 ) -> Arc<Workflow> {
     let mut workflow = Arc::clone(written);
     for rename in renames.iter().filter(|rename| rename.release > release) {
-        let Workflow { name, tasks, .. } = Arc::make_mut(&mut workflow);
+        let Workflow { name, tasks, on, .. } = Arc::make_mut(&mut workflow);
         let is_taken = tasks.iter().any(|task| Some(&task.name) == rename.new_task.as_ref());
         for task in tasks {
             if !rename.moves_task() && !is_taken {
@@ -201,7 +203,8 @@ pub(super) fn renamed(
             }
         }
         if rename.old_task.is_none() {
-            rename.apply(name, &mut String::new());
+            let watched = on.iter_mut().flat_map(|on| &mut on.workflows);
+            watched.chain([name]).for_each(|name| rename.apply(name, &mut String::new()));
         }
     }
     workflow

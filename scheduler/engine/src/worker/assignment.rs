@@ -30,6 +30,8 @@ pub(crate) struct Assignment {
     pub env: Env,
     /// The task's parameters, overridden by the run's.
     pub params: Params,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Params>,
     #[serde(with = "jiff::fmt::serde::tz::required")]
     pub zone: TimeZone,
     pub workflow: String,
@@ -140,6 +142,7 @@ impl Job {
         let account = project.settings.run_as(owner).or(self.own.settings.run_as(owner));
         Attempt {
             params: assignment.params,
+            events: assignment.events,
             env: assignment.env,
             project_folder: Some(environment.project_folder.clone()),
             connections: Arc::clone(&environment.connections),

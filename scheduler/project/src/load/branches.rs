@@ -80,6 +80,7 @@ fn add_date_rule(draft: &mut WorkflowDraft, position: usize) {
             tick,
             zone: &zone,
             params,
+            events: &[],
             outputs,
         };
         scope.evaluate(&text).ok()

@@ -17,6 +17,8 @@ mod private;
 mod settings_file;
 mod shared;
 mod shared_resources;
+mod subscription_links;
+mod subscriptions;
 mod table_needs;
 mod table_order;
 mod table_slas;
@@ -149,6 +151,7 @@ fn load_with(
     deadlines::check(&graph, &drafts, &report);
     table_order::check(&graph, &drafts, &writers, &report);
     table_needs::unify_spellings(&mut drafts, &writers);
+    subscription_links::resolve(&mut drafts, &writers, &shared, broken, &report);
     links::report_unresolved(unresolved, &drafts, &shared, broken, &report);
 
     let is_rejected =
@@ -237,6 +240,7 @@ fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Repor
         file: id,
         mut workflow,
         description,
+        subscription,
         tasks: task_draft,
         schedule_location,
         pools,
@@ -259,7 +263,8 @@ fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Repor
         let schedule_at = (schedule_location.line, schedule_location.column);
         // Bulk construction fills the map's nodes. Insertions would leave them half empty.
         let tasks = BTreeMap::from_iter(tasks);
-        let own = WorkflowDetails { file, description, tasks, schedule_at };
+        let webhook_secret = subscription.and_then(|on| on.webhook_secret);
+        let own = WorkflowDetails { file, description, webhook_secret, tasks, schedule_at };
         details.insert(workflow.name.clone(), own);
         workflows.insert(workflow.name.clone(), Arc::new(workflow));
     }

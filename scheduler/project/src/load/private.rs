@@ -33,7 +33,7 @@ pub(crate) fn private_paths(folder: &ProjectFolder, store: Option<&Path>) -> BTr
     paths
 }
 
-/// Returns the distinct secrets that tasks, channels, sources and the heartbeat name.
+/// Returns the distinct secrets that tasks, webhooks, channels, sources and the heartbeat name.
 pub(super) fn named_secrets(shared: &SharedConfig, drafts: &[WorkflowDraft]) -> Vec<SecretSource> {
     let settings = &shared.settings;
     let heartbeat =
@@ -47,8 +47,11 @@ pub(super) fn named_secrets(shared: &SharedConfig, drafts: &[WorkflowDraft]) -> 
     let tasks =
         drafts.iter().flat_map(|draft| &draft.tasks).filter_map(|task| task.details.as_ref());
     let of_tasks = tasks.flat_map(|details| &details.uses.secrets);
+    let webhooks =
+        drafts.iter().filter_map(|draft| draft.subscription.as_ref()?.webhook_secret.as_ref());
+    let of_workflows = of_tasks.chain(webhooks);
     let mut secrets = Vec::new();
-    for secret in settings.alerting.secrets().chain(heartbeat).chain(logins).chain(of_tasks) {
+    for secret in settings.alerting.secrets().chain(heartbeat).chain(logins).chain(of_workflows) {
         if !secrets.contains(secret) {
             secrets.push(secret.clone());
         }

@@ -29,7 +29,7 @@ pub(super) fn resolve<'a>(
     for node in graph.node_indices() {
         let WorkflowDraft { tasks, workflow, .. } = &drafts[graph[node].draft];
         let writes = &tasks[graph[node].task].task.lineage.writes;
-        writers.add(node, writes, workflow.timetable.is_scheduled());
+        writers.add(node, writes, workflow.runs_regularly());
     }
     // An invalid file, or SQL that is not understood, may hide a writer.
     let invalid = drafts.iter().find(|draft| report.is_broken(draft.file));
@@ -52,7 +52,8 @@ pub(super) fn resolve<'a>(
             continue;
         }
         report.set_current_file(drafts[draft].file);
-        let is_scheduled = drafts[draft].workflow.timetable.is_scheduled();
+        let is_scheduled =
+            drafts[draft].workflow.timetable.is_scheduled() || drafts[draft].workflow.on.is_some();
         let needed = needed_tables(&drafts[draft].tasks[task], declared, report);
         let mut linked: HashSet<_> =
             graph.edges(node).map(|edge| (edge.target(), edge.weight().window)).collect();

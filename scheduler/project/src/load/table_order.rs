@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use landfall_model::table::Table;
 use landfall_spec::Action;
 use petgraph::graph::NodeIndex;
 
@@ -45,6 +46,7 @@ impl OrderChecker<'_> {
         for reader in self.graph.node_indices() {
             let TaskIndex { draft, task } = self.graph[reader];
             let is_scheduled = self.drafts[draft].workflow.timetable.is_scheduled();
+            let on = self.drafts[draft].workflow.on.as_deref();
             let draft = &self.drafts[draft].tasks[task];
             let lineage = &draft.task.lineage;
             // A `wait` task reads a table in order to wait for it.
@@ -61,7 +63,12 @@ impl OrderChecker<'_> {
             for table in lineage.reads.iter().filter(|table| !is_written(table)) {
                 for writer in self.writers.all(table) {
                     self.paths.count_step()?;
+                    let workflow = &self.drafts[self.graph[writer.task].draft].workflow.name;
+                    let starts_reader = on.is_some_and(|on| {
+                        on.watches(&Table::named(&table.name)) || on.workflows.contains(workflow)
+                    });
                     if (writer.is_scheduled || !is_scheduled)
+                        && !starts_reader
                         && !needed.contains(&writer.task)
                         && !self.paths.connects(reader, writer.task)?
                     {

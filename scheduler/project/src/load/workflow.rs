@@ -11,6 +11,7 @@ use landfall_spec::list_expression;
 use super::fan_out::{self, ForEach};
 use super::files::{self, FileSource};
 use super::shared::SharedConfig;
+use super::subscriptions::{self, SubscriptionDraft};
 use super::task::{TaskDraft, task_keys};
 use super::timetable::read_timetable;
 use crate::report::{FileId, Location, Reporter};
@@ -26,6 +27,7 @@ pub(super) struct WorkflowDraft {
     /// Its `tasks` stay empty until the project is assembled.
     pub workflow: Workflow,
     pub description: Option<String>,
+    pub subscription: Option<SubscriptionDraft>,
     pub tasks: Vec<TaskDraft>,
     /// The tasks that each name stands for: one, or all of a `for_each`.
     pub names: BTreeMap<String, Range<usize>>,
@@ -85,6 +87,7 @@ impl WorkflowDraft {
                 name: stem.to_string_lossy().into_owned(),
                 owner: None,
                 timetable: Timetable::unscheduled(shared.timezone.clone()),
+                on: None,
                 max_active_runs: None,
                 catch_up: CatchUp::default(),
                 renamed_from: Vec::new(),
@@ -92,6 +95,7 @@ impl WorkflowDraft {
                 observed: None,
             },
             description: None,
+            subscription: None,
             tasks: Vec::new(),
             names: BTreeMap::new(),
             pools: Vec::new(),
@@ -103,6 +107,11 @@ impl WorkflowDraft {
         }
     }
 
+    /// The location of a key under `on`, or else of `on`.
+    pub fn subscription_location(&self, key: &str) -> Location {
+        self.subscription.as_ref().map_or(self.file.whole(), |own| own.node.location_of(&[key]))
+    }
+
     fn read_head(&mut self, head: &Node, shared: &SharedConfig, report: &Reporter) {
         let keys: WorkflowFile = decode(head, "workflow", report).unwrap_or_default();
         let workflow = &mut self.workflow;
@@ -110,6 +119,7 @@ impl WorkflowDraft {
         self.schedule_location = head.location_of(&["schedule"]);
         self.renamed_location = head.location_of(&["renamed_from"]);
         workflow.timetable = read_timetable(&keys, head, shared, report);
+        (workflow.on, self.subscription) = subscriptions::read(head, shared, report).unzip();
         self.is_name_guessed = keys.name.is_none();
         match keys.name {
             Some(Name(name)) => workflow.name = name,

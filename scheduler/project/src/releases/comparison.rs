@@ -130,10 +130,13 @@ fn workflow_change(
     if let [Some(old), Some(new)] = sides {
         let [one, other] = versions
             .map(|version| version.project.details.get(name).map(|details| &details.description));
+        let [old_secret, new_secret] = versions
+            .map(|version| version.project.details.get(name).map(|own| &own.webhook_secret));
         keys = differing([
             ("description", one == other),
             ("owner", old.owner == new.owner),
             ("schedule", old.timetable == new.timetable),
+            ("on", old.on == new.on && old_secret == new_secret),
             ("max_active_runs", old.max_active_runs == new.max_active_runs),
             ("catch_up", old.catch_up == new.catch_up),
             ("renamed_from", old.renamed_from == new.renamed_from),

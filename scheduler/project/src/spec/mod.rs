@@ -3,6 +3,7 @@
 pub mod alerting;
 pub mod project;
 pub mod source;
+pub mod subscription;
 pub mod task;
 pub mod values;
 pub mod workflow;
@@ -65,6 +66,7 @@ macro_rules! words {
 }
 
 words!(PrioritizeWord: "declared", "graph", "forecast");
+words!(RunEndWord: "success", "failed", "cancelled");
 words!(CatchUpWord: "all", "latest", "none");
 words!(WhenWord: "all_succeeded", "all_done", "any_failed");
 words!(OnVolumeAnomalyWord: "alert", "fail", "ignore");

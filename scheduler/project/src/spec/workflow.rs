@@ -6,6 +6,7 @@ use landfall_scheduler::workflow::CatchUp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::subscription::On;
 use super::task::{TaskDefaults, WholeTask};
 use super::values::{Cron, Day, Name, Whole, Zone};
 use super::{CatchUpWord, FromTree};
@@ -21,8 +22,11 @@ pub struct WorkflowFile {
     pub description: Option<String>,
     /// The team or person responsible for it.
     pub owner: Option<Name>,
-    /// When it runs: crontab (5 fields), Quartz (6 or 7) or `@daily`. Without it, only by hand.
+    /// When it runs: crontab (5 fields), Quartz (6 or 7) or `@daily`.
     pub schedule: Option<Cron>,
+    /// The events that start it: a written table, a workflow's end, a file or a webhook.
+    #[serde(rename = "on")]
+    _on: Option<FromTree<On>>,
     /// A calendar in `landfall.yaml`. The schedule then fires only on its workdays.
     pub calendar: Option<String>,
     /// With `calendar`, fires only on this workday of the month: 1 is the first, -1 the last.

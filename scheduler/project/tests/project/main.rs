@@ -13,6 +13,7 @@ mod limits;
 mod monitoring;
 mod schedules;
 mod schema;
+mod subscriptions;
 mod table_slas;
 mod tables;
 mod task_types;

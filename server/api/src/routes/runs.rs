@@ -14,6 +14,7 @@ use landfall_app::use_cases::logs::{self, LineQuery, LogLine};
 use landfall_app::use_cases::releases::MAX_UPLOAD_BYTES;
 use landfall_app::use_cases::runs::{self, Run, RunQuery, Trigger};
 use landfall_app::use_cases::test_runs::{self, TestRun};
+use landfall_app::use_cases::webhooks::{self, MAX_WEBHOOK_BYTES, WebhookReceipt};
 use landfall_app::{Page, Paging};
 
 use crate::incoming::Incoming;
@@ -28,6 +29,14 @@ routes! {
         /// Start a run now
         post "/api/v1/workflows/{name}/runs" => runs::trigger_run, path("name" = String),
             body(Trigger), reply(run_started) -> CREATED "The run": Run;
+
+        /// Start a run by a signed call
+        ///
+        /// For a workflow with `on.webhook`. In place of a token it takes the headers `webhook-id`,
+        /// `webhook-timestamp` and `webhook-signature` of Standard Webhooks.
+        post "/api/v1/hooks/workflows/{name}" => webhooks::call_webhook, path("name" = String),
+            read(webhook_call), raw_body(content = String, description = "Any text, for the run's tasks"),
+            limit(MAX_WEBHOOK_BYTES) -> ACCEPTED "The event is stored": WebhookReceipt;
 
         /// List runs
         get "/api/v1/runs" => runs::list_runs, query(RunQuery), page(Paging)

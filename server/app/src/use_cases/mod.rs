@@ -34,5 +34,6 @@ pub mod tables;
 pub mod test_runs;
 pub mod tokens;
 pub mod users;
+pub mod webhooks;
 pub mod workers;
 pub mod workflows;

@@ -20,7 +20,7 @@ pub struct Run {
     /// `waiting`, `running`, `success`, `failed`, `cancelled`, or `passed_over` for a missed tick
     /// that was not run.
     pub state: String,
-    /// The run's tick, or when it was triggered manually.
+    /// The run's tick, or when a person or an event started it.
     #[schema(format = DateTime)]
     pub scheduled_at: String,
     #[schema(format = DateTime)]
@@ -30,8 +30,14 @@ pub struct Run {
     /// The business date.
     #[schema(format = Date)]
     pub ds: String,
-    /// `schedule`, `backfill`, `hand`, `alone` or `test`.
+    /// `schedule`, `backfill`, `hand`, `event`, `alone` or `test`.
     pub origin: String,
+    /// The event that started it, in words.
+    #[serde(default)]
+    pub started_by: Option<String>,
+    /// The events that started it, oldest first, as its templates read them.
+    #[serde(default)]
+    pub events: Vec<BTreeMap<String, String>>,
     pub release: i64,
     pub params: BTreeMap<String, String>,
     /// The backfill that created or last reopened the run.
@@ -79,7 +85,13 @@ pub struct RunQuery {
 
 impl Run {
     pub(crate) fn of(run: store::Run, view: &ReplyFormatter) -> Self {
+        let started_by = run.events.last().map(|last| match run.events.len() {
+            1 => view.text(&last.to_string()),
+            count => view.text(&format!("{count} events, the last of them {last}")),
+        });
         Self {
+            started_by,
+            events: run.event_values().into_iter().map(|values| view.values(values)).collect(),
             period_end: view.time(run.period().period_end),
             id: run.id.0,
             workflow: run.workflow,

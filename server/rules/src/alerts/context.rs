@@ -142,7 +142,12 @@ impl<'a> RuleContext<'a> {
                 let (workflow, task) = self.names(instance);
                 ((workflow, task, self.tick(instance)), instance)
             });
-            named.collect()
+            // Before an event creates a run, its instances are known by the first tick of its chain.
+            let earlier = self.plan.instances().filter_map(|instance| {
+                let (workflow, task) = self.names(instance);
+                Some(((workflow, task, self.snapshot.graph.run_of(instance).cause_tick?), instance))
+            });
+            earlier.chain(named).collect()
         });
         by_name.get(&(workflow, task, tick)).copied()
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
+use landfall_model::event::EVENT_KEYS;
 use minijinja::value::Object;
 use minijinja::{ErrorKind, Value};
 
@@ -53,7 +54,9 @@ impl SampleScope<'_> {
         {
             return Err(problem);
         }
-        let varies = names.iter().any(|path| matches!(path[0], "params" | "outputs" | "item"));
+        let varies = names
+            .iter()
+            .any(|path| matches!(path[0], "params" | "outputs" | "item" | "event" | "events"));
         match rendered {
             Err(error) if varies && error.kind() == ErrorKind::InvalidOperation => Ok(None),
             rendered => Ok(Some(rendered?)),
@@ -90,6 +93,7 @@ impl SampleScope<'_> {
             zone: &TimeZone::UTC,
             params: self.params,
             item: None,
+            events: &[],
         };
         let others = render(source, self.values_of(source, sample)).ok()?;
         let pairs = pieces.iter().zip(&others).map(|(one, other)| {
@@ -139,6 +143,7 @@ impl SampleScope<'_> {
                 zone: &TimeZone::UTC,
                 params: self.params,
                 item: None,
+                events: &[],
             },
         )
     }
@@ -150,7 +155,9 @@ impl SampleScope<'_> {
         };
         let sample = RunValues { item: self.has_item.then_some(&item), ..sample };
         let upstream = self.upstream.unwrap_or_default().iter();
-        sample.to_table(Value::from_pairs(
+        let value = sample.ds.strftime("%Y%m%d").to_string();
+        let events = &[Params::from(EVENT_KEYS.map(|key| (key.to_owned(), value.clone())))];
+        RunValues { events, ..sample }.to_table(Value::from_pairs(
             upstream.map(|task| (task, Value::from_object(SampleOutputs(sample.ds)))),
         ))
     }
@@ -186,6 +193,10 @@ impl SampleScope<'_> {
             ["params", name, ..] if is_undefined => {
                 let message = format!("the task has no parameter `{name}`");
                 (values.get_attr("params").ok()?, name, message, "declare it under `params`")
+            }
+            ["event", name, ..] => {
+                let advice = "events have `kind`, `table`, `workflow`, `path`, `body` and more";
+                (values.get_attr("event").ok()?, name, format!("no event has `{name}`"), advice)
             }
             ["outputs", _, ..] if self.upstream.is_none() => {
                 let (message, hint) =

@@ -40,7 +40,8 @@ pub(crate) fn is_dated(source: &str) -> bool {
 
 /// Whether a value of the run may decide which parts of a template are rendered.
 pub(crate) fn branches_by_run(source: &str) -> bool {
-    let of_run = "ds ds_nodash scheduled_at period_start period_end run attempt outputs item";
+    let of_run =
+        "ds ds_nodash scheduled_at period_start period_end run attempt outputs item event events";
     let tags = source.split("{%").skip(1).filter_map(|rest| Some(rest.split_once("%}")?.0));
     let words = tags.flat_map(|tag| tag.split(|next: char| !next.is_alphanumeric() && next != '_'));
     let words: Vec<_> = words.collect();

@@ -23,12 +23,15 @@ pub(crate) struct RunValues<'a> {
     pub params: &'a Params,
     /// Set for an item of a run-time `for_each`.
     pub item: Option<&'a Value>,
+    /// The events that started the run, oldest first.
+    pub events: &'a [Params],
 }
 
 impl RunValues<'_> {
     /// Returns the values by the names that templates use.
     pub fn to_table(self, outputs: Value) -> Value {
         let time = |instant| Value::from(local_time(instant, self.zone));
+        let no_event = || Value::from_pairs([("kind", "none")]);
         let values = [
             ("ds", Value::from(self.ds.to_string())),
             ("ds_nodash", self.ds.strftime("%Y%m%d").to_string().into()),
@@ -42,6 +45,8 @@ impl RunValues<'_> {
             ("attempt", self.number.into()),
             ("params", Value::from_pairs(self.params)),
             ("outputs", outputs),
+            ("event", self.events.last().map_or_else(no_event, Value::from_pairs)),
+            ("events", Value::from(Vec::from_iter(self.events.iter().map(Value::from_pairs)))),
         ];
         Value::from_pairs(values.into_iter().chain(self.item.map(|item| ("item", item.clone()))))
     }

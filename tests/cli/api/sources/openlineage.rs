@@ -87,6 +87,18 @@ fn jobs_whose_names_differ_only_in_what_a_name_cannot_hold_stay_apart() {
 }
 
 #[test]
+fn an_observed_task_starts_one_run_for_each_new_write() {
+    let node = Node::with(&[("sales", "on: {table: ods.orders}\ntasks: {sum: {shell: 'true'}}")]);
+    let load = |run| Job::new("load", run).with_tables(&[], &["ods.orders"]);
+    node.send(load("history").success(minutes_ago(600)));
+    // The late start moves the run to another tick, and so records it again.
+    let end = load("new").event("COMPLETE", seconds_ago(1));
+    node.send([end.clone(), load("new").event("START", seconds_ago(30)), end]);
+    let started_by = node.only_run("sales")["started_by"].to_string();
+    assert!(started_by.contains("table ods.orders, written by load/load"), "{started_by}");
+}
+
+#[test]
 fn one_event_needs_no_setting_and_a_broken_one_names_its_field() {
     let node = Node::with(&[]);
     let start = Job::new("etl.daily sales", "a").event("START", seconds_ago(5));

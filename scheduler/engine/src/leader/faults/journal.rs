@@ -7,12 +7,12 @@ use landfall_store::RunKey;
 
 use crate::worker::Assignment;
 
-pub const PROJECT: [(&str, &str); 4] = [
+pub const PROJECT: [(&str, &str); 5] = [
     ("landfall.yaml", "pools: {db: 2}"),
     (
         "workflows/load.yaml",
         "name: load\nschedule: '*/10 * * * * ?'\ncatch_up: all\ntasks:
-           first: {shell: x, pool: db}
+           first: {shell: x, pool: db, writes: raw}
            left: {shell: x, needs: first, pool: db}
            right: {shell: x, needs: first, retries: 1, retry_delay: 2s}
            last: {shell: x, needs: [left, right]}",
@@ -22,13 +22,14 @@ pub const PROJECT: [(&str, &str); 4] = [
         "name: report\nschedule: '*/30 * * * * ?'\ncatch_up: all\n\
          tasks: {sum: {shell: x, needs: load/last}}",
     ),
+    ("workflows/follow.yaml", "on: {table: raw, workflow: report}\ntasks: {follow: {shell: x}}"),
     ("workflows/manual.yaml", "name: manual\ntasks: {asked: {shell: x, pool: db}}"),
 ];
 /// The period and task count of `load`.
 pub const PERIOD: Millis = Millis::seconds(10);
 pub const TASKS: usize = 4;
 
-/// A task with its tick or, if it was started by hand, its run.
+/// A task with its tick or, if no schedule started it, its run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TaskInstance {
     task: String,
@@ -47,7 +48,7 @@ pub struct Journal {
 impl Journal {
     pub fn begin(&mut self, assignment: &Assignment) -> TaskInstance {
         let Assignment { task, tick, run, .. } = assignment;
-        let period = if task == "asked" { Err(*run) } else { Ok(*tick) };
+        let period = if task == "asked" || task == "follow" { Err(*run) } else { Ok(*tick) };
         let work = TaskInstance { task: task.clone(), period };
         assert!(*tick <= self.latest_reading || period.is_err(), "{work:?} began before its tick");
         let upstream: &[(&str, i64)] = match &**task {
@@ -75,7 +76,7 @@ impl Journal {
 
     pub fn end(&mut self, work: TaskInstance, has_succeeded: bool) {
         self.running.remove(&work);
-        self.done.extend(has_succeeded.then_some(work));
+        self.done.extend((has_succeeded && work.task != "follow").then_some(work));
     }
 
     /// Counts the finished tasks that were triggered manually or scheduled by `end`.

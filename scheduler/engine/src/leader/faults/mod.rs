@@ -235,15 +235,28 @@ impl Cluster {
             self.advance().await;
         }
         assert_eq!(self.journal.done_by(end), expected);
-        let is_due = |tick: Moment, origin: Origin| tick <= end || origin != Origin::Schedule;
+        let is_due = |tick: Moment, origin: Origin| {
+            origin == Origin::Hand || (origin == Origin::Schedule && tick <= end)
+        };
         while store.open_runs().await.unwrap().iter().any(|run| is_due(run.tick, run.origin)) {
             assert!(self.now - end < Millis::minutes(20), "a run never ended");
             self.advance().await;
         }
 
+        // A run's end starts another in the next cycle, which may be that of a new leader.
+        for _ in 0..20 {
+            self.advance().await;
+        }
+
         let mut runs = store.runs(&RunFilter::default(), None, 100_000).await.unwrap();
+        let events = runs.iter().flat_map(|run| &run.events);
+        let causes = Vec::from_iter(events.map(|event| event.cause.as_ref().unwrap().run));
         runs.retain(|run| is_due(run.tick, run.origin));
         runs.sort_by_key(|run| run.tick);
+        for run in runs.iter().filter(|run| run.origin == Origin::Schedule) {
+            let started = causes.iter().filter(|&&cause| cause == run.id.0).count();
+            assert_eq!(started, 1, "each event starts one run: {run:?}");
+        }
         let loads = runs.iter().filter(|run| run.workflow == "load");
         assert_eq!(Vec::from_iter(loads.map(|run| run.tick)), ticks, "each period has one run");
         for &command_id in &self.command_ids {

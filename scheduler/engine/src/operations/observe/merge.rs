@@ -194,7 +194,7 @@ impl SchedulerState {
             running.map(|attempt| (attempt.task.clone(), attempt.started_at)).collect();
         (live.run, live.instances, live.source) = (run, instances, source.clone());
         self.invalidate(Staleness::Plan);
-        Ok(())
+        self.on_run_observed(&before, &earlier, now).await
     }
 }
 
