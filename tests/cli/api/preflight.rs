@@ -96,6 +96,21 @@ fn firing(node: &Node) -> Vec<String> {
     .collect()
 }
 
+#[test]
+fn a_missing_table_is_a_risk_as_a_source_and_not_as_a_sink() {
+    let settings = format!("{FAST_CHECKS}\nconnections: {{shop: {{url: 'sqlite:shop.db'}}}}");
+    let node = Node::with_settings(&settings, &[]);
+    execute(&format!("sqlite:{}?mode=rwc", node.sandbox.path("shop.db").display()), TABLES);
+    let workflow = format!(
+        "name: orders\n{}tasks:
+  first: {{sync: {{from: {{connection: shop, table: orders}}, to: {{connection: shop, table: fresh}}}}}}
+  typo: {{sync: {{from: {{connection: shop, table: ordres}}, to: {{connection: shop, table: totals}}}}}}",
+        tonight()
+    );
+    node.sandbox.write("workflows/orders.yaml", workflow);
+    wait_for_risks(&node, &["schema_changed typo"]);
+}
+
 /// Uses the server that `variable` names, with a dedicated user and database.
 fn server_problems_are_flagged_and_clear(variable: &str, is_mysql: bool) {
     let admin = std::env::var(variable).unwrap_or_else(|_| panic!("set {variable}"));

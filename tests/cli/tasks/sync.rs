@@ -94,10 +94,26 @@ async fn an_instant_stays_the_same_instant() {
 }
 
 #[tokio::test]
+async fn a_copy_that_names_only_its_tables_creates_the_sink_and_can_run_again() {
+    let mut databases = Databases::open(&["sqlite"]).await;
+    databases.connect("mart", json!({"url": "sqlite:new.db"}));
+    let fill = "CREATE TABLE orders (id INTEGER PRIMARY KEY); INSERT INTO orders VALUES (1)";
+    let change = "ALTER TABLE orders ADD note TEXT; INSERT INTO orders VALUES (2, 'new')";
+    let [from, to] = ["sqlite", "mart"].map(|name| json!({"connection": name, "table": "orders"}));
+    for (sql, logged) in [(fill, "CREATE TABLE `orders`"), (change, "ADD COLUMN `note` TEXT")] {
+        databases.rows("sqlite", sql).await;
+        let copy = databases.task(&json!({"sync": {"from": from, "to": to}}));
+        let log = databases.worker.succeed(copy).await.log;
+        assert!(log.contains(logged), "{log}");
+    }
+    assert_eq!(databases.rows("mart", "SELECT max(note), count(*) FROM orders").await, ["new|2"]);
+}
+
+#[tokio::test]
 async fn a_copy_that_does_not_fit_says_why() {
     let mut databases = Databases::open(&["sqlite"]).await;
     for (setup, source, expected_text) in [
-        ("CREATE TABLE orders AS SELECT 1 AS amount", "orders", "has no table `copy_20260328`"),
+        ("CREATE TABLE orders AS SELECT 1 AS amount", "orders", "`upsert` needs a `key` to create"),
         (
             "CREATE TABLE copy_20260328 (amounts)",
             "orders",

@@ -105,6 +105,8 @@ fn differences(
     let changes = was.iter().filter_map(|(column, old)| {
         let is_named = used.words.contains(column);
         match current.get(column) {
+            // A copy adds the columns that its sink lacks.
+            None if table.access == Access::Creates && table.is_whole => None,
             None if is_named && !is_prepared => Some((
                 CERTAIN_FAILURE,
                 format!("{name}.{column}"),

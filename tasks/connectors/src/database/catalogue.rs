@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_spec::sql::Statement;
 
+use super::TABLE_COMMENT;
 use super::session::Session;
 use crate::{Column, Row, ValueOrigin};
 
@@ -49,6 +50,12 @@ impl dyn Session {
     ) -> sqlx::Result<Option<String>> {
         let Some(sql) = self.profile().storage_engine_query else { return Ok(None) };
         Ok(self.query_catalogue(sql, table).await?.first().and_then(|row| row[0].text()))
+    }
+
+    /// Whether the table has the comment that a copy gives to the tables that it creates.
+    pub async fn is_created_by_copy(&mut self, table: &str) -> sqlx::Result<bool> {
+        let rows = self.query_catalogue(self.profile().new_tables.comment_query, table).await?;
+        Ok(rows.iter().filter_map(|row| row[0].text()).any(|text| text.contains(TABLE_COMMENT)))
     }
 
     async fn query_catalogue(&mut self, sql: &str, table: &str) -> sqlx::Result<Vec<Row>> {

@@ -20,7 +20,11 @@ impl<D: Database> Connector for D {
         zone: &'a TimeZone,
     ) -> JobFuture<'a, bool> {
         Box::pin(async move {
-            let mut writer = TableWriter::connect(self, context, sink).await?;
+            let mut writer = TableWriter::open(self, context, sink).await?;
+            if !writer.has_table() {
+                writer.close().await;
+                return Ok(false);
+            }
             let zone = writer.localize_scope(zone)?;
             let found = writer.has_rows_in(&zone).await;
             writer.close().await;

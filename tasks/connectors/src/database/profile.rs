@@ -2,11 +2,13 @@
 
 use landfall_spec::sql::Dialect;
 
+use super::TableRules;
 use crate::row::ValueRules;
 
 pub struct Profile {
     pub dialect: Dialect,
     pub values: ValueRules,
+    pub new_tables: TableRules,
     /// Whether the database is a file, which a task may create later.
     pub is_file: bool,
 

@@ -9,8 +9,8 @@ use landfall_spec::transfer::{Mode, Sink};
 
 use super::error::format_error;
 use super::{
-    Conditions, Database, Insertion, OnTarget, Receipt, Session, SessionPurpose, SessionZone,
-    bad_value, column_list, error_message,
+    Conditions, Database, Insertion, NewColumn, NewTable, OnTarget, Receipt, Session,
+    SessionPurpose, SessionZone, bad_value, column_list, error_message,
 };
 use crate::pipeline::{BadRows, SinkWriter};
 use crate::row::{ValueRules, column_index, match_columns, pick};
@@ -36,7 +36,21 @@ pub struct TableWriter<'a> {
 }
 
 impl<'a> TableWriter<'a> {
+    /// Opens a writer to a table that must exist.
     pub async fn connect(
+        database: &'static dyn Database,
+        context: &JobContext,
+        sink: &'a Sink,
+    ) -> Result<Self> {
+        let writer = Self::open(database, context, sink).await?;
+        match writer.has_table() {
+            true => Ok(writer),
+            false => Err(format!("`{}` has no table `{}`", sink.target.name, sink.name)),
+        }
+    }
+
+    /// Opens a writer to a table that may be missing.
+    pub async fn open(
         database: &'static dyn Database,
         context: &JobContext,
         sink: &'a Sink,
@@ -44,9 +58,6 @@ impl<'a> TableWriter<'a> {
         let mut session =
             context.sessions.open(database, &sink.target, SessionPurpose::Sink).await?;
         let all_columns = session.table(&sink.name).await.on_target(&sink.target)?;
-        if all_columns.is_empty() {
-            return Err(format!("`{}` has no table `{}`", sink.target.name, sink.name));
-        }
         let table = session.dialect().table(&sink.name);
         let (columns, key, on_conflict, may_collide) = Default::default();
         let filter = sink.filter.clone();
@@ -65,6 +76,61 @@ impl<'a> TableWriter<'a> {
 
     pub fn table_columns(&self) -> &[Column] {
         &self.all_columns
+    }
+
+    pub fn has_table(&self) -> bool {
+        !self.all_columns.is_empty()
+    }
+
+    pub async fn is_created_by_copy(&mut self) -> Result<bool> {
+        self.session.is_created_by_copy(&self.sink.name).await.on_target(&self.sink.target)
+    }
+
+    pub async fn create_table(&mut self, columns: &[NewColumn<'_>], key: &[Column]) -> Result<()> {
+        let definitions = columns.iter().map(|column| self.definition(column));
+        let columns = definitions.collect::<Result<Vec<_>>>()?.join(", ");
+        let key = column_list(self.session.dialect(), key);
+        let table = NewTable { name: &self.table, columns: &columns, key: &key };
+        let sql = (self.session.profile().new_tables.create)(&table);
+        let changed = self.change_table(&sql, Self::has_table).await;
+        changed.map_err(|cause| format!("cannot create table `{}` {cause}", self.sink.name))
+    }
+
+    pub async fn add_column(&mut self, column: &NewColumn<'_>) -> Result<()> {
+        let name = &column.source.name;
+        let sql = format!("ALTER TABLE {} ADD COLUMN {}", self.table, self.definition(column)?);
+        let changed = self.change_table(&sql, |writer| writer.column(name).is_ok()).await;
+        changed.map_err(|cause| {
+            format!(
+                "table `{}` has no column `{name}`, and adding it failed {cause}",
+                self.sink.name
+            )
+        })
+    }
+
+    fn definition(&self, column: &NewColumn<'_>) -> Result<String> {
+        let Column { name, declared, .. } = column.source;
+        let definition =
+            (self.session.profile().new_tables.column_type)(column).map_err(|reason| {
+                let kind =
+                    if declared.is_empty() { String::new() } else { format!(" ({declared})") };
+                format!("column `{name}`{kind} cannot be created in `{}`: {reason}", self.sink.name)
+            })?;
+        Ok(format!("{} {definition}", self.session.dialect().quote(name)))
+    }
+
+    /// Runs DDL and reads the columns again. An error is ignored if `is_done`, since another attempt
+    /// may have made the same change first.
+    async fn change_table(&mut self, sql: &str, is_done: impl Fn(&Self) -> bool) -> Result<()> {
+        let changed = self.execute(sql).await;
+        self.all_columns =
+            self.session.table(&self.sink.name).await.on_target(&self.sink.target)?;
+        match changed {
+            Ok(()) => println!("on `{}`: {sql}", self.sink.target.name),
+            Err(_) if is_done(self) => {}
+            Err(reason) => return Err(reason),
+        }
+        Ok(())
     }
 
     /// Fails if the table is not transactional, since an interrupted copy would leave partial data.

@@ -5,6 +5,7 @@ mod checkpoint;
 mod guards;
 mod plan;
 mod recovery;
+mod sink_table;
 mod source;
 mod to_table;
 

@@ -2,7 +2,7 @@
 
 use landfall_spec::json;
 use landfall_spec::sql::Dialect;
-use landfall_spec::transfer::Mode;
+use landfall_spec::transfer::{Mode, Sink, Transfer};
 
 use super::attempt::CopyAttempt;
 use super::checkpoint::CopyCheckpoint;
@@ -26,7 +26,21 @@ impl CopyAttempt<'_> {
         summary: &mut JobSummary,
     ) -> Result<CopyCheckpoint> {
         let (transfer, sink) = (self.transfer, &self.transfer.sink);
-        let mut writer = TableWriter::connect(database, self.context, sink).await?;
+        let mut writer = TableWriter::open(database, self.context, sink).await?;
+        if !writer.has_table() {
+            self.create_table(&plan, &mut writer).await?;
+        }
+        let is_created = writer.is_created_by_copy().await?;
+        // An append to a table with the source's key would fail at the first row that comes again.
+        let has_key = writer.table_columns().iter().any(|column| column.is_key);
+        if is_created && has_key && sink.has_default_mode {
+            writer.close().await;
+            let sink = Sink { mode: Mode::Upsert, has_default_mode: false, ..sink.clone() };
+            let transfer = &Transfer { sink, ..transfer.clone() };
+            let plan = CopyPlan::new(transfer)?.ok_or("a later run has copied these rows")?;
+            let upsert = CopyAttempt { transfer, context: self.context, hooks: self.hooks };
+            return Box::pin(upsert.copy_to_table(database, plan, bad, summary)).await;
+        }
         if sink.mode != Mode::Upsert || plan.is_refresh {
             writer.require_transactions().await?;
         }
@@ -60,6 +74,9 @@ impl CopyAttempt<'_> {
             window.sink_key = keys.map(|column| in_source(&column.name)).collect();
         }
         let mut pipeline = open_pipeline(transfer, self.context, plan.window.as_ref()).await?;
+        // A column that the source renamed must be refused before its new name is added.
+        check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
+        self.add_new_columns(&pipeline.columns, is_created, &mut writer).await?;
         let shape =
             check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
         writer.map_columns(&pipeline.columns, "").await?;

@@ -4,5 +4,6 @@ mod column_types;
 mod database;
 mod generated;
 mod matrix;
+mod new_tables;
 mod saved_files;
 mod text;

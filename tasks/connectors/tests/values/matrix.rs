@@ -72,7 +72,7 @@ fn columns(types: &[&str]) -> String {
 }
 
 /// Normalises a value for comparison, ignoring text versus bytes, zeros, currency and padding.
-fn canonical_bytes(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
+pub fn canonical_bytes(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
     let mut text = match cell {
         Cell::Bytes(bytes) if sink_type.starts_with("char(") => {
             return Some(bytes.trim_ascii_end().to_vec());

@@ -87,7 +87,7 @@ impl TaskType for BinlogTask {
         if let Some((system, _)) =
             validator.system(&["to", "connection"], &self.to.connection, SINKS)
         {
-            self.sink().validate(validator);
+            self.sink().validate(validator, Access::Writes);
             let is_misplaced = system != System::Hive && !self.to.partition.is_empty();
             validator.forbid(&["to"], "a mirror in a database", &[("partition", is_misplaced)]);
         }

@@ -62,7 +62,11 @@ pub struct Sink {
     pub target: Target,
     /// The name of a table, an index or a file.
     pub name: String,
+    /// Whether the run's date is part of the name.
+    pub is_dated: bool,
     pub mode: Mode,
+    /// Whether the task gives no `mode`.
+    pub has_default_mode: bool,
     /// Columns that have these values in every row written, and in every row replaced.
     pub partition: BTreeMap<String, String>,
     /// A condition on the rows that are replaced.

@@ -1,5 +1,6 @@
 //! MySQL and MariaDB.
 
+mod new_tables;
 mod profile;
 mod session;
 mod transactions;

@@ -2,12 +2,14 @@
 
 use landfall_spec::sql::Dialect;
 
+use super::new_tables::TABLE_RULES;
 use super::values::RULES;
 use crate::database::Profile;
 
 pub static PROFILE: Profile = Profile {
     dialect: Dialect::MySql,
     values: RULES,
+    new_tables: TABLE_RULES,
     is_file: false,
     tables_query: "
         SELECT CAST(table_schema AS CHAR), CAST(table_name AS CHAR),

@@ -1,6 +1,7 @@
 //! PostgreSQL.
 
 mod native_types;
+mod new_tables;
 mod profile;
 mod session;
 mod transactions;

@@ -2,6 +2,7 @@
 
 use landfall_spec::sql::Dialect;
 
+use super::new_tables::TABLE_RULES;
 use crate::database::Profile;
 use crate::row::{Checked, ValueRules, reject_if};
 use crate::{Cell, Column, ColumnType};
@@ -9,6 +10,7 @@ use crate::{Cell, Column, ColumnType};
 pub static PROFILE: Profile = Profile {
     dialect: Dialect::Postgres,
     values: RULES,
+    new_tables: TABLE_RULES,
     is_file: false,
     tables_query: "
         SELECT nspname::text, relname::text, (nspname = current_schema())::int

@@ -1,5 +1,6 @@
 //! SQLite, which runs inside the task's own process and so ends with it.
 
+mod new_tables;
 mod profile;
 mod session;
 

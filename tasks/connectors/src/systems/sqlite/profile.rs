@@ -2,6 +2,7 @@
 
 use landfall_spec::sql::Dialect;
 
+use super::new_tables::TABLE_RULES;
 use crate::database::Profile;
 use crate::row::digits::Digits;
 use crate::row::{Checked, ValueRules, is_bit_string, reject_if};
@@ -10,6 +11,7 @@ use crate::{Cell, Column, ColumnType};
 pub static PROFILE: Profile = Profile {
     dialect: Dialect::Sqlite,
     values: RULES,
+    new_tables: TABLE_RULES,
     is_file: true,
     tables_query: "
         SELECT schema, name, schema = 'main' FROM pragma_table_list

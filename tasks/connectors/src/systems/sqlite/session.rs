@@ -56,7 +56,7 @@ async fn connect(target: &Target, purpose: SessionPurpose<'_>) -> sqlx::Result<B
         options = options.filename(&path);
     }
     let options = options
-        .create_if_missing(matches!(purpose, SessionPurpose::Statements(_)))
+        .create_if_missing(purpose != SessionPurpose::Source)
         .busy_timeout(Duration::from_secs(600));
     let connection = options.connect().await.map_err(|error| {
         sqlx::Error::InvalidArgument(format!("{}: {}", path.display(), error_message(&error)))

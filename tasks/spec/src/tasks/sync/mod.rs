@@ -23,7 +23,7 @@ use crate::task_type::TaskType;
 use crate::template::is_dated;
 use crate::transfer::{IncrementalSettings, Mode, Transfer, TransferLimits};
 use crate::validation::Validator;
-use crate::{Check, ITEM, ProcessSpec};
+use crate::{Access, Check, ITEM, ProcessSpec};
 
 /// The run parameter with a comma-separated list of `sync` tasks to refresh in full.
 pub const FULL_REFRESH: &str = "landfall.full_refresh";
@@ -157,7 +157,7 @@ impl TaskType for SyncTask {
             return self.from.validate_tables(validator);
         }
         let from = self.from.validate(validator);
-        let to = self.to.validate(validator);
+        let to = self.to.validate(validator, Access::Creates);
         self.validate_watermark(validator, from, to);
         validate_zone(self.timezone.as_deref(), validator);
         if let Some(condition) = &self.check {

@@ -21,13 +21,14 @@ use crate::{Access, is_identifier};
 pub struct SyncSink {
     /// Without a connection, `path` is on the worker's machine.
     pub connection: Option<String>,
-    /// The table to write, which must exist.
+    /// The table to write. In a database it is created if it is missing.
     pub table: Option<String>,
     /// An Elasticsearch index or alias.
     pub index: Option<String>,
     /// One file.
     pub path: Option<String>,
-    /// By default `append` for a database, `replace` for Hive and files, and otherwise `upsert`.
+    /// By default `replace` for Hive and files, `append` for a database's table unless a copy
+    /// created it with a key, and otherwise `upsert`.
     pub mode: Option<Mode>,
     /// Constant column values for every row. `replace` replaces only the rows that match them.
     #[serde(default)]
@@ -78,7 +79,8 @@ impl SyncSink {
         FileLayout { format, delimiter, lacks_header, null_text, types, ..FileLayout::default() }
     }
 
-    pub(crate) fn validate(&self, validator: &mut Validator<'_>) -> Option<System> {
+    /// `access` is what the task does to a table in a database.
+    pub(crate) fn validate(&self, validator: &mut Validator<'_>, access: Access) -> Option<System> {
         let name = self.connection.as_ref();
         let system = validate_endpoint(validator, "to", name, self.path.is_some())?;
         validate_name(validator, "to", system, [&self.table, &self.index, &self.path]);
@@ -105,7 +107,8 @@ impl SyncSink {
         if is_files {
             self.validate_file(validator);
         } else if let (Some(name), Some(table)) = (name, &self.table) {
-            validator.uses.table(name, table, Access::Writes, &[]);
+            let access = if System::DATABASES.contains(&system) { access } else { Access::Writes };
+            validator.uses.table(name, table, access, &[]);
         }
         if let Some(table) = self.table.as_ref().or(self.index.as_ref()) {
             validator.add_to_lineage(self.connection.as_slice(), table, Access::Writes);
@@ -181,7 +184,9 @@ impl SyncSink {
         });
         Ok(Sink {
             name: prepare_name(preparation, &target, name.map_or("", |name| name))?,
+            is_dated: name.is_some_and(|name| crate::template::is_dated(name)),
             mode: self.mode(target.system().unwrap_or(System::Files)),
+            has_default_mode: self.mode.is_none(),
             partition: partition.collect::<Result<_, String>>()?,
             filter: self
                 .filter
