@@ -30,6 +30,7 @@ mod fan_out;
 pub mod fixture;
 mod inbox;
 mod job_events;
+mod kubernetes;
 mod marks;
 mod operations;
 pub mod process;

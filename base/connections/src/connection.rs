@@ -193,12 +193,18 @@ impl Endpoint {
     }
 }
 
+/// Returns the file that a `kubernetes:` URL names, unless it is `kubernetes:in-cluster`.
+pub fn kubeconfig_path(url: &str) -> Option<&Path> {
+    let path = url.strip_prefix("kubernetes://").or(url.strip_prefix("kubernetes:"))?;
+    path.split('?').next().filter(|path| *path != "in-cluster").map(Path::new)
+}
+
 fn scheme(url: &str) -> &str {
     url.split_once(':').map_or("", |(scheme, _)| scheme)
 }
 
 fn is_path(scheme: &str) -> bool {
-    matches!(scheme, "sqlite" | "file")
+    matches!(scheme, "sqlite" | "file" | "kubernetes")
 }
 
 fn inline_password(url: &str) -> Option<&str> {
@@ -221,6 +227,8 @@ fn url_problem(url: &str) -> Option<(&'static str, &'static str)> {
         Some(("this is a JDBC URL", "leave out `jdbc:`, as in `mysql://etl@db:3306/shop`"))
     } else if scheme.is_empty() || (!is_path(scheme) && !url.contains("://")) {
         Some(("this is not a URL", "write it like `mysql://etl@db:3306/shop`"))
+    } else if kubeconfig_path(url).is_some_and(|path| path.as_os_str().is_empty()) {
+        Some(("the URL names no kubeconfig", "write `kubernetes:PATH` or `kubernetes:in-cluster`"))
     } else if inline_password(url).is_some() {
         Some((
             "the URL holds a password, which would be stored and shown in every release",

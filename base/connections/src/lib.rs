@@ -8,7 +8,7 @@ mod system;
 mod target;
 mod url;
 
-pub use connection::{Connection, ConnectionProblem, Endpoint, Kerberos};
+pub use connection::{Connection, ConnectionProblem, Endpoint, Kerberos, kubeconfig_path};
 pub use masker::{Masker, MaskingStream};
 pub use oauth2::{OAuth2, PASSWORD_LOGIN_DISABLED};
 pub use secret::{Secret, SecretError, SecretSource};

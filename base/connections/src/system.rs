@@ -11,6 +11,7 @@ pub enum System {
     HBase,
     Files,
     Yarn,
+    Kubernetes,
     Smtp,
     Http,
 }
@@ -25,6 +26,7 @@ impl System {
             "sqlite" => Self::Sqlite,
             "hive2" => Self::Hive,
             "file" | "s3" => Self::Files,
+            "kubernetes" => Self::Kubernetes,
             "smtp" | "smtps" => Self::Smtp,
             "http" | "https" => Self::Http,
             _ => match scheme.strip_suffix("+https").unwrap_or(scheme) {
@@ -63,6 +65,7 @@ impl System {
             Self::HBase => &["hbase"],
             Self::Files => &["file", "s3", "webhdfs"],
             Self::Yarn => &["yarn"],
+            Self::Kubernetes => &["kubernetes"],
             Self::Smtp => &["smtp", "smtps"],
             Self::Http => &["http", "https"],
         }

@@ -73,8 +73,14 @@ pub struct AttemptEnd {
     pub mark: Option<String>,
     /// When a deferred attempt polls next.
     pub again_at: Option<Moment>,
-    /// When the first poll began. The last poll is recorded as starting then.
+    /// Replaces the recorded start: when the first poll began, or when remote work did.
     pub since: Option<Moment>,
+    /// How long remote work ran, by the cluster's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ran_for: Option<Millis>,
+    /// Replaces the attempt's features. Only the leader sets it.
+    #[serde(skip)]
+    pub features: Option<BTreeMap<String, String>>,
     /// Text files by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub artifacts: BTreeMap<String, String>,
@@ -97,6 +103,7 @@ impl Attempt {
             cpu_time,
             row_count,
             outputs,
+            features: end.features.clone().unwrap_or(self.features),
             ..self
         }
     }
@@ -121,6 +128,8 @@ impl AttemptEnd {
             mark,
             again_at,
             since,
+            ran_for: None,
+            features: None,
             artifacts: BTreeMap::new(),
         }
     }
@@ -247,6 +256,10 @@ pub(crate) async fn end(
                     SET started_at = $2, ready_at = CASE WHEN ready_at < $2 THEN ready_at ELSE $2 END
                     WHERE id = $1";
         sql!(text, id, since).run(&mut *connection).await?;
+    }
+    if let Some(features) = end.features.as_ref().filter(|_| changed > 0) {
+        let update = sql!("UPDATE attempts SET features = $2 WHERE id = $1", id, *features);
+        update.run(&mut *connection).await?;
     }
     if *status == AttemptStatus::Deferred && changed > 0 {
         let text = "UPDATE instances SET attempts = attempts - 1

@@ -14,8 +14,9 @@ use landfall_predictor::model::Models;
 use landfall_predictor::risk::Cause;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
-use landfall_store::{Origin, Outputs, RunKey, Store, StoreError};
+use landfall_store::{AttemptKey, Origin, Outputs, RunKey, Store, StoreError};
 
+use crate::container_starts::ContainerStarts;
 use crate::progress::{RunningProgress, STORED_REPORTS};
 use crate::{Finding, Readings};
 
@@ -24,9 +25,10 @@ pub struct Evidence {
     /// `None` until the first round of checks.
     pub findings: Option<Arc<Vec<Finding>>>,
     pub readings: Arc<Readings>,
-    /// The features that running attempts started with, by run and task.
-    running: HashMap<RunKey, HashMap<String, Features>>,
+    /// The running attempts with the features that they started with, by run and task.
+    running: HashMap<RunKey, HashMap<String, (AttemptKey, Features)>>,
     progress: RunningProgress,
+    container_starts: ContainerStarts,
     /// By run and task, for the runs that have been read from the store.
     outputs: HashMap<RunKey, HashMap<String, Outputs>>,
 }
@@ -36,8 +38,12 @@ impl Evidence {
     pub async fn refresh(&mut self, store: &Store, snapshot: &Snapshot) -> Result<(), StoreError> {
         self.running.clear();
         for attempt in store.running_attempts().await? {
-            self.running.entry(attempt.run).or_default().insert(attempt.task, attempt.features);
+            let tasks = self.running.entry(attempt.run).or_default();
+            tasks.insert(attempt.task, (attempt.id, attempt.features));
         }
+        let instances = snapshot.graph.plan().instances();
+        let remote = Vec::from_iter(instances.filter_map(|own| self.remote_attempt(snapshot, own)));
+        self.container_starts.refresh(store, remote).await?;
         self.progress.refresh(store, snapshot.at).await?;
         let (plan, mut known) = (snapshot.graph.plan(), std::mem::take(&mut self.outputs));
         let is_waiting = |&instance: &InstanceId| {
@@ -102,6 +108,14 @@ impl Evidence {
                 && let Some(run) = snapshot.key_of(graph.plan().run_of(instance))
             {
                 own.progress = self.progress.latest(run, task, since);
+                if let Some(attempt) = self.remote_attempt(snapshot, instance) {
+                    let began = self.container_starts.of(attempt).unwrap_or(snapshot.at);
+                    let began = began.min(snapshot.at);
+                    if let Some(report) = &mut own.progress {
+                        report.elapsed = (since + report.elapsed).max(began) - began;
+                    }
+                    input.dispatcher.began(instance, began);
+                }
             }
         }
         input.resume_runs(|run| snapshot.resumption(run));
@@ -110,11 +124,21 @@ impl Evidence {
         input
     }
 
+    /// Returns an instance's running attempt, if its work is remote.
+    fn remote_attempt(&self, snapshot: &Snapshot, instance: InstanceId) -> Option<AttemptKey> {
+        let Progress::Running { .. } = snapshot.dispatcher.progress(instance) else { return None };
+        let (graph, task) = (&snapshot.graph, &snapshot.graph.task(instance).name);
+        let details = snapshot.project.task(&graph.run_of(instance).workflow.name, task)?;
+        let run = snapshot.key_of(graph.plan().run_of(instance))?;
+        let (attempt, _) = self.running.get(&run)?.get(task)?;
+        details.action.is_remote().then_some(*attempt)
+    }
+
     fn features(&self, snapshot: &Snapshot, instance: InstanceId, task: &str) -> Features {
         let plan = snapshot.graph.plan();
         let run_of = |instance| snapshot.key_of(plan.run_of(instance));
         let started = run_of(instance).and_then(|run| self.running.get(&run)?.get(task));
-        let mut known = started.cloned().unwrap_or_else(|| {
+        let mut known = started.map(|(_, known)| known.clone()).unwrap_or_else(|| {
             let upstream = plan.upstream(instance).iter();
             let upstream =
                 upstream.filter(|&&parent| snapshot.graph.task(parent).item_of().is_none());
@@ -178,9 +202,9 @@ impl Evidence {
 /// Returns the interned features, and separately the hash of the task's version.
 pub fn interned(known: &Features, models: &mut Models) -> (Vec<(u32, FeatureValue)>, Option<u64>) {
     let hasher = BuildHasherDefault::<DefaultHasher>::new();
-    let others = known
-        .iter()
-        .filter(|(name, _)| ![features::VERSION, STORED_REPORTS].contains(&name.as_str()));
+    let others = known.iter().filter(|(name, _)| {
+        ![features::VERSION, features::START_DELAY, STORED_REPORTS].contains(&name.as_str())
+    });
     let others = others.map(|(name, text)| (name, FeatureValue::from_text(text)));
     (models.features(others), known.get(features::VERSION).map(|text| hasher.hash_one(text)))
 }

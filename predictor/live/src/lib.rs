@@ -4,6 +4,7 @@
 //! Scheduling never waits for it. If it fails or lags, graph priorities take over.
 
 mod background;
+mod container_starts;
 mod error;
 mod evidence;
 mod findings;

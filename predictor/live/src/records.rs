@@ -1,6 +1,7 @@
 //! Turns the predictor's rows into the store's records, and back.
 
 use landfall_engine::SkipEvent;
+use landfall_engine::features::START_DELAY;
 use landfall_model::state::AttemptStatus;
 use landfall_predictor::history::{self, AttemptEnd, FeatureValue};
 use landfall_predictor::row::Row;
@@ -38,6 +39,7 @@ pub fn stored(row: history::Row) -> PastAttempt {
 /// Converts a store record to a history row.
 pub fn history_row(mut past: PastAttempt) -> history::Row {
     past.features.remove(STORED_REPORTS);
+    past.features.remove(START_DELAY);
     let attempt = past.started_at.map(|started_at| {
         // The wall clock can step back while an attempt runs.
         let at = past.ended_at.map(|at| at.max(started_at));

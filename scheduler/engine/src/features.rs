@@ -13,6 +13,10 @@ pub type Features = BTreeMap<String, String>;
 /// The feature that changes when the task's action, parameters or files do.
 pub const VERSION: &str = "task_version";
 
+/// The milliseconds that an ended attempt's remote work waited to start. It is stored among the
+/// features, but is not one, since it is not known in advance.
+pub const START_DELAY: &str = "landfall.start_delay";
+
 pub fn version(details: &TaskDetails) -> String {
     format!("v{:08x}", details.uses.version)
 }

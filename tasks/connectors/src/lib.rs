@@ -13,6 +13,7 @@ mod dbt;
 mod incremental;
 mod inspection;
 mod jobs;
+mod kubernetes;
 mod pipeline;
 mod progress;
 mod row;

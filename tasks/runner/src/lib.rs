@@ -19,6 +19,6 @@ mod spawner;
 pub use driver::RunnerEvent;
 pub use error::{RunnerError, SpawnerError};
 pub use handle::{Runner, RunnerEvents};
-pub use outputs::OutputFile;
+pub use outputs::{OutputFile, parse_outputs};
 pub use settings::RunnerSettings;
 pub use spawner::serve;

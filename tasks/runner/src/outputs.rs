@@ -19,7 +19,7 @@ impl OutputFile {
     /// Reads the outputs and removes the file. Fails if one holds a secret.
     pub fn take_outputs(&self, masker: &Masker) -> Result<Outputs, String> {
         let written = self.take(MAX_OUTPUT_BYTES).map_err(|error| error.to_string());
-        let outputs = written.and_then(|text| parse(&text, masker));
+        let outputs = written.and_then(|text| parse_outputs(&text, masker));
         outputs.map_err(|cause| format!("cannot use the outputs in $LANDFALL_OUTPUT: {cause}"))
     }
 
@@ -45,7 +45,7 @@ impl OutputFile {
 }
 
 /// Reads lines of `name=value`. A later line replaces an earlier one of the same name.
-fn parse(text: &str, masker: &Masker) -> Result<Outputs, String> {
+pub fn parse_outputs(text: &str, masker: &Masker) -> Result<Outputs, String> {
     let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
     let outputs = lines.filter(|(line, _)| !line.trim().is_empty()).map(|(line, number)| {
         let pair = line.split_once('=').map(|(name, value)| (name.trim(), value.trim()));

@@ -58,6 +58,10 @@ pub struct Attempt {
     pub checkpoints: SavedCheckpoints,
     /// The task's runs that lost an attempt since its latest checkpoint, if it keeps a position.
     pub lost_runs: Vec<LostRun>,
+    /// For remote work: the number of the first of the lost attempts that this one continues.
+    pub resumes: Option<u32>,
+    /// Whether remote work may start again if what a lost attempt started cannot be found.
+    pub may_repeat: bool,
     /// In bytes. A longer log keeps its start and its end.
     pub log_cap: usize,
     pub timeout: Option<Duration>,
@@ -95,6 +99,8 @@ impl Attempt {
             item: None,
             checkpoints: SavedCheckpoints::default(),
             lost_runs: Vec::new(),
+            resumes: None,
+            may_repeat: true,
             log_cap: 10 << 20,
             timeout: None,
             grace: Duration::from_secs(10),
@@ -130,6 +136,10 @@ impl Attempt {
             base: self.project_folder.as_ref().unwrap_or(&self.folder),
             checkpoints: &self.checkpoints,
             lost_runs: &self.lost_runs,
+            resumes: self.resumes,
+            may_repeat: self.may_repeat,
+            env: &self.env,
+            timeout: self.timeout,
             read_secret,
             masker: self.masker.clone(),
             template_values: OnceCell::new(),
@@ -148,7 +158,7 @@ impl Attempt {
 
     fn process(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
         let mut env = Vec::new();
-        for (name, value) in &self.env {
+        for (name, value) in self.env.iter().filter(|_| !self.action.is_remote()) {
             env.push((name.clone(), preparation.value(&format!("variable {name}"), value)?));
         }
         let mut process = self.action.task().prepare(preparation)?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -14,7 +15,7 @@ use minijinja::Value;
 use crate::template::{self, Piece, RunValues, TemplateError, local_time};
 use crate::transfer::JobIdentity;
 use crate::validation::{QUERY_OR_FILE_ERROR, access_denied, path_in_project, secret_denial};
-use crate::{EnvValue, Outputs, Params, SavedCheckpoints};
+use crate::{Env, EnvValue, Outputs, Params, SavedCheckpoints};
 
 /// Reads a secret as the task's user. Relative paths are resolved against the given folder.
 pub type SecretReader<'a> = &'a dyn Fn(&SecretSource, &Path) -> Result<Secret, SecretError>;
@@ -32,6 +33,10 @@ pub(crate) struct Preparation<'a> {
     pub base: &'a Path,
     pub checkpoints: &'a SavedCheckpoints,
     pub lost_runs: &'a [LostRun],
+    pub resumes: Option<u32>,
+    pub may_repeat: bool,
+    pub env: &'a Env,
+    pub timeout: Option<Duration>,
     pub read_secret: SecretReader<'a>,
     /// Collects every secret that is read.
     pub masker: Masker,

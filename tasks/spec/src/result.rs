@@ -40,6 +40,8 @@ pub struct AttemptResult {
     /// The checkpoint to save for later attempts.
     pub mark: Option<String>,
     pub wait: Option<WaitProgress>,
+    /// For remote work: how long it ran. The rest of the attempt was start delay.
+    pub ran_for: Option<Duration>,
     pub artifacts: Artifacts,
 }
 
@@ -72,6 +74,7 @@ impl AttemptResult {
             rows: None,
             mark: None,
             wait: None,
+            ran_for: None,
             artifacts: Artifacts::new(),
         }
     }
@@ -88,6 +91,9 @@ pub struct JobReport {
     /// Whether the checkpoint applies however the process ends, since its work may be committed.
     pub is_mark_saved: bool,
     pub wait: Option<WaitProgress>,
+    pub ran_for: Option<Duration>,
+    /// The exit status of remote work, which replaces that of the process.
+    pub exit_status: Option<i32>,
     pub artifacts: Artifacts,
 }
 
@@ -122,6 +128,7 @@ impl JobReport {
         {
             (ended.mark, ended.wait) = (self.mark, self.wait);
         }
+        (ended.ran_for, ended.exit_status) = (self.ran_for, self.exit_status.or(ended.exit_status));
         self.artifacts.values_mut().for_each(|text| *text = masker.mask(text));
         (ended.preview, ended.rows, ended.artifacts) = (self.preview, self.rows, self.artifacts);
     }

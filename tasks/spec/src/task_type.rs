@@ -21,6 +21,10 @@ pub(crate) trait TaskType {
         false
     }
 
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     fn is_unsafe_to_rerun(&self) -> bool {
         false
     }

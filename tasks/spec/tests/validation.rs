@@ -16,6 +16,7 @@ fn problems(mut task: Value) -> Vec<String> {
         "hive": {"url": "hive2://etl@hive/dw"},
         "index": {"url": "elasticsearch://search"},
         "wide": {"url": "hbase://gateway"},
+        "pods": {"url": "kubernetes:in-cluster"},
         "mail": {"url": "smtp://mail", "from": "reports@example.com"},
         "pay": {"url": "mysql://etl@db/pay", "password": {"env": "PAY"}, "owners": ["finance"]},
     }))
@@ -207,4 +208,22 @@ fn email_and_dated_snapshots_are_unsafe_to_rerun() {
         !needs_confirmation(copy("day = {{ ds }}", "{{ ds }}.csv"))
             && !needs_confirmation(copy("true", "latest.csv"))
     );
+}
+
+#[test]
+fn a_containers_keys_are_checked() {
+    let with = |key: &str, value: Value| {
+        let mut task = json!({"kubernetes": {"connection": "pods", "image": "score:1"}});
+        task["kubernetes"][key] = value;
+        task
+    };
+    check(&[
+        (with("connection", json!("mart")), "`kubernetes:`"),
+        (with("args", json!(["{{ dss }}"])), "did you mean `ds`"),
+        (with("namespace", json!("../etl")), "lower-case letters"),
+        (with("resources", json!({"limits": {"memory": "2GB"}})), "no quantity"),
+        (with("resources", json!({"requests": {"cpu": 1}, "limits": {"cpu": "500m"}})), "above"),
+        (with("secrets", json!([{"name": "db", "env": "PASSWORD"}])), "needs the `key`"),
+        (with("pod", json!({"restartPolicy": "Always"})), "Landfall sets `restartPolicy`"),
+    ]);
 }

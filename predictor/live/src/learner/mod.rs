@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 
 use futures_util::{StreamExt as _, TryStreamExt as _};
+use landfall_engine::features::START_DELAY;
 use landfall_engine::{AttemptEvent, Snapshot};
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
@@ -45,7 +46,7 @@ pub struct Learner {
     has_contention_changed: bool,
     /// The project from which the models last read each task's profile.
     project: Weak<Project>,
-    /// The names of observed workflows. `None` if the project has no sources.
+    /// The names of observed workflows. `None` if no task of the project has a start delay.
     observed: Option<BTreeSet<String>>,
     /// The hashes of the tasks that a condition may skip.
     branch_tasks: HashSet<u64>,
@@ -67,6 +68,7 @@ pub struct Learner {
 pub struct RefitKey {
     last_import: Option<Moment>,
     settings: ModelSettings,
+    has_start_delays: bool,
     /// For history imported under old names.
     names: FormerNames,
 }
@@ -155,9 +157,9 @@ impl Learner {
         }
         let observed =
             project.definitions.workflows.values().filter(|workflow| workflow.observed.is_some());
-        let has_sources = !project.settings.sources.is_empty();
+        let has_delays = has_start_delays(project);
         self.observed =
-            has_sources.then(|| observed.map(|workflow| workflow.name.clone()).collect());
+            has_delays.then(|| observed.map(|workflow| workflow.name.clone()).collect());
         self.branch_tasks.clear();
         for workflow in project.definitions.workflows.values() {
             for task in &workflow.tasks {
@@ -293,11 +295,14 @@ impl Learner {
         self.failing.retain(|_, (_, failed_at)| latest - *failed_at < MAX_RETRY_GAP);
     }
 
-    /// Returns the start delay to learn. Landfall's own tasks learn zero, so that they do not
-    /// inherit the delays of observed workflows.
-    fn start_delay(&self, workflow: &str, recorded: Option<Millis>) -> Option<Millis> {
-        let observed = self.observed.as_ref()?;
-        if observed.contains(workflow) { recorded } else { Some(Millis::ZERO) }
+    /// Returns the start delay to learn. Tasks on Landfall's own workers learn zero, so that they
+    /// do not inherit the delays of observed workflows or of containers.
+    fn start_delay(&self, workflow: &str, row: &TrainingRow) -> Option<Millis> {
+        if self.observed.as_ref()?.contains(workflow) {
+            return row.start_delay;
+        }
+        let pending = row.features.get(START_DELAY).and_then(|text| text.parse().ok());
+        Some(pending.map_or(Millis::ZERO, Millis))
     }
 
     fn learn(&mut self, row: TrainingRow) {
@@ -313,7 +318,7 @@ impl Learner {
             let failures = retry.map_or(1, |(failures, _)| failures.saturating_add(1));
             self.failing.insert((run, task), (failures, row.ended_at));
         }
-        let start_delay = self.start_delay(workflow, row.start_delay);
+        let start_delay = self.start_delay(workflow, &row);
         let (features, release) = interned(&row.features, &mut self.models);
         self.models.learn(&Observation {
             task,
@@ -364,11 +369,17 @@ fn task_hashes(project: &Project) -> impl Iterator<Item = u64> {
     })
 }
 
+fn has_start_delays(project: &Project) -> bool {
+    let mut tasks = project.details.values().flat_map(|workflow| workflow.tasks.values());
+    !project.settings.sources.is_empty() || tasks.any(|task| task.action.is_remote())
+}
+
 impl RefitKey {
     pub fn of(project: &Project, last_import: Option<Moment>) -> Self {
         Self {
             last_import,
             settings: model_settings(project),
+            has_start_delays: has_start_delays(project),
             names: FormerNames::of(&project.definitions),
         }
     }

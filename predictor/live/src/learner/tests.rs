@@ -9,8 +9,12 @@ const START: Moment = Moment(1_767_225_600_000);
 /// One workflow, with the tasks of these numbers.
 fn project(tasks: std::ops::Range<i64>) -> Arc<Project> {
     let tasks: String = tasks.map(|number| format!("  t{number}: {{shell: 'true'}}\n")).collect();
+    project_of("", &tasks)
+}
+
+fn project_of(settings: &str, tasks: &str) -> Arc<Project> {
     let files =
-        [("landfall.yaml", String::new()), ("workflows/w.yaml", format!("tasks:\n{tasks}"))];
+        [("landfall.yaml", settings.to_owned()), ("workflows/w.yaml", format!("tasks:\n{tasks}"))];
     let files = files.map(|(path, text)| {
         (path.to_owned(), SourceFile { bytes: text.into_bytes().into(), executable: false })
     });
@@ -117,4 +121,17 @@ async fn each_part_of_an_import_calls_for_a_new_fit() {
         seen.push(store.last_import().await.unwrap());
     }
     assert!(seen[0] < seen[1] && seen[1] < seen[2]);
+}
+
+#[tokio::test]
+async fn a_pods_pending_time_is_a_start_delay_and_a_wait_for_a_slot_is_not() {
+    let settings = "connections: {pods: {url: 'kubernetes:in-cluster'}}";
+    let project = project_of(settings, "  t0: {kubernetes: {connection: pods, image: score}}");
+    let (_folder, store) = open_store().await;
+    let learner =
+        Learner::fit(&store, &project, RefitKey::of(&project, None), START).await.unwrap();
+    let mut row = TrainingRow { start_delay: Some(Millis::hours(1)), ..training_row(0, START, 10) };
+    assert_eq!(learner.start_delay("w", &row), Some(Millis::ZERO));
+    row.features.insert(START_DELAY.to_owned(), "90000".to_owned());
+    assert_eq!(learner.start_delay("w", &row), Some(Millis::seconds(90)));
 }

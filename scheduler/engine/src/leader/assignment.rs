@@ -6,7 +6,7 @@ use std::sync::Arc;
 use landfall_connections::SecretSource;
 use landfall_model::state::InstanceState;
 use landfall_scheduler::plan::InstanceId;
-use landfall_scheduler::workflow::Need;
+use landfall_scheduler::workflow::{Need, Rerun};
 use landfall_spec::{ItemValue, Outputs};
 use landfall_store::{Attempt, Origin};
 
@@ -65,6 +65,8 @@ fn readable_job(
         run: run.id,
         is_test: run.origin == Origin::Test,
         number: record.number,
+        is_repeat: false,
+        forbids_repeat: task.rerun != Rerun::Allow,
         tick: run.tick,
         period_start: run.period_start,
         period_end: run.period_end,

@@ -16,6 +16,7 @@ use landfall_store::{
 use super::leader_state::LeaderState;
 use super::scheduler_state::LiveRun;
 use super::{Staleness, assignment};
+use crate::features::START_DELAY;
 use crate::worker::Order;
 use crate::{AttemptEvent, EngineEvent};
 
@@ -24,10 +25,15 @@ const RESULT_DELAY_TOLERANCE: Millis = Millis::seconds(1);
 
 impl LeaderState {
     pub fn start_attempt(&mut self, instance: InstanceId, worker: Session, now: Moment) {
+        let place = self.plan.as_ref().and_then(|active| active.locate(instance));
+        let is_repeat = place.is_some_and(|(run, position)| {
+            self.scheduler.runs[&run].instances[position].not_before.is_some()
+        });
         let Some(id) = self.record_start(instance, &worker.worker, now) else { return };
         let Some(active) = &self.plan else { return };
         match assignment::job(&self.scheduler, active, instance, &self.scheduler.attempts[&id].0) {
-            Ok(job) => {
+            Ok(mut job) => {
+                job.assignment.is_repeat = is_repeat;
                 self.scheduler.batch.orders.push(Order::Start { job: Box::new(job), worker })
             }
             Err(message) => {
@@ -116,8 +122,12 @@ impl LeaderState {
         end.at = if now - end.at < RESULT_DELAY_TOLERANCE { now } else { end.at }
             .max(attempt.started_at);
         end.since = end.since.map(|since| since.min(attempt.started_at));
+        record_start_delay(&attempt, &mut end);
         let live = &self.scheduler.runs[&attempt.run];
         let task = &live.source.version.workflow.tasks[position];
+        // The next attempt finds remote work again, and so does not repeat it.
+        let details = live.source.version.details(position);
+        let is_resumable = details.is_some_and(|details| details.action.is_remote());
         match (end.status, attempt.stop) {
             (AttemptStatus::Cancelled | AttemptStatus::Lost, Some(Stop::Timeout)) => {
                 let limit = task.timeout.unwrap_or(end.at - attempt.started_at);
@@ -138,7 +148,9 @@ impl LeaderState {
             (Some(Stop::MarkSkipped), _) => Some(ended(InstanceState::Skipped)),
             (_, AttemptStatus::Success) => None,
             (Some(Stop::Kill), _) => Some(ended(InstanceState::Cancelled)),
-            (_, AttemptStatus::Lost) if task.rerun == Rerun::Allow || end.is_unstarted => {
+            (_, AttemptStatus::Lost)
+                if task.rerun == Rerun::Allow || end.is_unstarted || is_resumable =>
+            {
                 Some(InstanceProgress {
                     failures,
                     not_before: Some(end.at + delay),
@@ -203,6 +215,16 @@ impl LeaderState {
         self.scheduler.batch.changes.push(Change::EndAttempt(id, end));
         self.scheduler.batch.events.push(event);
     }
+}
+
+/// Moves the start of an attempt with remote work to when that work began.
+fn record_start_delay(attempt: &Attempt, end: &mut AttemptEnd) {
+    let Some(ran_for) = end.ran_for else { return };
+    let began = end.at - ran_for;
+    let (delay, mut known) =
+        (began.max(attempt.started_at) - attempt.started_at, attempt.features.clone());
+    known.insert(START_DELAY.to_owned(), delay.0.to_string());
+    (end.since, end.features) = (Some(began), Some(known));
 }
 
 fn stored_progress(progress: Progress) -> InstanceProgress {

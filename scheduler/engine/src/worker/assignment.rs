@@ -10,6 +10,7 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::{Connection, SecretSource};
+use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 use landfall_project::Project;
 use landfall_spec::{
@@ -41,6 +42,12 @@ pub(crate) struct Assignment {
     pub run: RunKey,
     pub is_test: bool,
     pub number: u32,
+    /// Whether the attempt follows a failed or lost one, with no clear in between.
+    #[serde(default)]
+    pub is_repeat: bool,
+    /// Whether the task's `rerun` forbids doing a lost attempt's work again.
+    #[serde(default)]
+    pub forbids_repeat: bool,
     pub tick: Moment,
     pub period_start: Moment,
     /// `None` if the period ends at the tick.
@@ -135,6 +142,30 @@ impl Job {
         Ok(())
     }
 
+    /// Returns the number of the first of the lost attempts that come directly before this one.
+    pub(super) async fn first_lost_attempt(
+        &self,
+        store: &Store,
+        uncommitted: &[Change],
+    ) -> crate::error::Result<Option<u32>> {
+        let Assignment { run, task, number, .. } = &self.assignment;
+        let stored = store.attempts(*run, Some(task), None, u32::MAX).await?;
+        let started = uncommitted.iter().filter_map(|change| match change {
+            Change::StartAttempt(other) if other.run == *run && other.task == *task => Some(other),
+            _ => None,
+        });
+        let is_lost = |other: &&landfall_store::Attempt| {
+            let ended = uncommitted.iter().find_map(|change| match change {
+                Change::EndAttempt(id, end) if *id == other.id => Some(end.status),
+                _ => None,
+            });
+            // An attempt that a user stopped has ended for good, even if its worker was lost.
+            ended.unwrap_or(other.status) == AttemptStatus::Lost && other.stop.is_none()
+        };
+        let earlier = stored.iter().chain(started).filter(|other| other.number < *number);
+        Ok(earlier.rev().take_while(is_lost).last().map(|first| first.number))
+    }
+
     /// Builds the runner's attempt. `folder` holds the release's files.
     pub(super) fn attempt(&self, environment: &AttemptEnvironment, folder: &Path) -> Attempt {
         let (assignment, project) = (self.assignment.clone(), self.effective_project());
@@ -153,6 +184,7 @@ impl Job {
             task: assignment.task,
             run: assignment.run.to_string(),
             number: assignment.number,
+            may_repeat: !assignment.forbids_repeat,
             tick: assignment.tick.timestamp(),
             period_start: assignment.period_start.timestamp(),
             period_end: assignment.period_end.unwrap_or(assignment.tick).timestamp(),

@@ -162,6 +162,9 @@ impl Worker {
         if attempt.action.uses_checkpoints() {
             job.add_checkpoints(&mut attempt, store, uncommitted).await?;
         }
+        if attempt.action.is_remote() && job.assignment.is_repeat {
+            attempt.resumes = job.first_lost_attempt(store, uncommitted).await?;
+        }
         if attempt.account.is_some() {
             // Other users need to traverse this folder to reach the release. Its files stay
             // private.
@@ -312,10 +315,12 @@ fn end_of(ended: AttemptResult) -> AttemptEnd {
         rows,
         mark,
         wait,
+        ran_for,
         artifacts,
     } = ended;
     let again_at = wait.and_then(|wait| wait.again_at).map(Moment::from);
-    let is_measured = usage.peak_memory > 0;
+    // The process that follows remote work uses none of that work's memory or processor time.
+    let is_measured = usage.peak_memory > 0 && ran_for.is_none();
     AttemptEnd {
         status: match outcome {
             AttemptStatus::Success if again_at.is_some() => AttemptStatus::Deferred,
@@ -333,6 +338,8 @@ fn end_of(ended: AttemptResult) -> AttemptEnd {
         mark,
         again_at,
         since: wait.map(|wait| wait.since.into()),
+        ran_for: ran_for.map(|length| Millis(length.as_millis() as i64)),
+        features: None,
         artifacts,
     }
 }

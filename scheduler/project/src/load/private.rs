@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use landfall_alerting::channels::Setting;
-use landfall_connections::{Endpoint, SecretSource};
+use landfall_connections::{Endpoint, SecretSource, kubeconfig_path};
 
 use super::files::SETTINGS;
 use super::shared::SharedConfig;
@@ -67,7 +67,9 @@ pub(super) fn secret_files(shared: &SharedConfig, named: &[SecretSource]) -> BTr
         SecretSource::Env(_) => None,
     });
     let logins = shared.connections.values().filter_map(|connection| connection.kerberos.as_ref());
-    files.chain(logins.map(|kerberos| kerberos.keytab.clone())).collect()
+    let kubeconfigs =
+        endpoints(shared).filter_map(|endpoint| kubeconfig_path(&endpoint.url).map(Path::to_owned));
+    files.chain(logins.map(|kerberos| kerberos.keytab.clone())).chain(kubeconfigs).collect()
 }
 
 fn endpoints(shared: &SharedConfig) -> impl Iterator<Item = Endpoint> {

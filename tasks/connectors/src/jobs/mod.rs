@@ -21,6 +21,7 @@ use landfall_spec::tasks::dbt::DbtJob;
 use landfall_spec::tasks::email::EmailJob;
 use landfall_spec::tasks::hive::HiveJob;
 use landfall_spec::tasks::http::HttpJob;
+use landfall_spec::tasks::kubernetes::KubernetesJob;
 use landfall_spec::tasks::program::ProgramJob;
 use landfall_spec::tasks::sql::SqlJob;
 use landfall_spec::tasks::sync::{ListTablesJob, SyncJob};
@@ -29,7 +30,7 @@ use landfall_spec::transfer::Replication;
 use serde::Deserialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{JobContext, Result, dbt};
+use crate::{JobContext, Result, dbt, kubernetes};
 
 /// A task with its templates filled in and its secrets read.
 #[derive(Deserialize)]
@@ -44,6 +45,7 @@ enum Job {
     Wait(Box<WaitJob>),
     Email(Box<EmailJob>),
     Dbt(Box<DbtJob>),
+    Kubernetes(Box<KubernetesJob>),
 }
 
 /// The entry point of the child process that the runner starts for a built-in task.
@@ -51,8 +53,9 @@ pub fn run_built_in() -> io::Result<()> {
     let job: Job = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let report = match &job {
-        // It handles SIGTERM itself, since another process does the work.
+        // These handle SIGTERM themselves, since another process does the work.
         Job::Dbt(job) => runtime.block_on(dbt::run(job)),
+        Job::Kubernetes(job) => runtime.block_on(kubernetes::run(job)).map(Some),
         job => runtime.block_on(job.run_until_terminated()).map(Some),
     };
     // A DNS lookup may still be blocking.
@@ -74,7 +77,7 @@ impl Job {
             Self::Http(job) => http::run(job, report).await,
             Self::Wait(job) => wait::run(job, context, report).await,
             Self::Email(job) => email::run(job, context, report).await,
-            Self::Dbt(_) => unreachable!("`run_built_in` runs it"),
+            Self::Dbt(_) | Self::Kubernetes(_) => unreachable!("`run_built_in` runs it"),
         }
     }
 

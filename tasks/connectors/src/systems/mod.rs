@@ -26,7 +26,7 @@ pub(crate) fn connector_of(target: &Target) -> Result<&'static dyn Connector> {
         Some(System::Elasticsearch) => &elasticsearch::Elasticsearch,
         Some(System::HBase) => &hbase::HBase,
         Some(System::Files) => &files::Files,
-        Some(System::Yarn | System::Smtp | System::Http) | None => {
+        Some(System::Yarn | System::Kubernetes | System::Smtp | System::Http) | None => {
             return Err(format!("`{}` holds no rows", target.name));
         }
     })

@@ -6,6 +6,7 @@ pub mod dbt;
 pub mod email;
 pub mod hive;
 pub mod http;
+pub mod kubernetes;
 mod mapreduce;
 pub mod program;
 mod python;
@@ -59,6 +60,7 @@ task_types! {
     "datax" => Datax(datax::DataxTask),
     "dbt" => Dbt(Box<dbt::DbtTask>),
     "python" => Python(python::PythonTask),
+    "kubernetes" => Kubernetes(Box<kubernetes::KubernetesTask>),
     "http" => Http(Box<http::HttpTask>),
     "wait" => Wait(Box<wait::WaitTask>),
     "email" => Email(Box<email::EmailTask>),
@@ -88,6 +90,12 @@ impl Action {
     /// Whether it runs the user's own program, whose tables only `reads` and `writes` can tell.
     pub fn hides_tables(&self) -> bool {
         self.task().hides_tables()
+    }
+
+    /// Whether the work waits and runs in a cluster. It outlives its worker, so that the attempt
+    /// after a lost one resumes it, and it gets the task's `env` instead of the worker's process.
+    pub fn is_remote(&self) -> bool {
+        self.task().is_remote()
     }
 
     /// Whether repeating an old run would do harm, so that `rerun` is `confirm` by default.

@@ -1,0 +1,212 @@
+//! The `kubernetes` task: one container, run as a Job.
+
+mod manifest;
+mod names;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use landfall_connections::{System, Target};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::names::is_dns_label;
+pub use self::names::{CONTAINER, INSTANCE_LABEL, NUMBER_LABEL, parse_quantity};
+use crate::keys::{Length, Texts};
+use crate::preparation::Preparation;
+use crate::task_type::TaskType;
+use crate::validation::Validator;
+use crate::{ProcessSpec, is_identifier};
+
+/// Starts the log line that says for how many seconds the container has run. The forecast reads it.
+pub const RUNNING_FOR: &str = "the container is running, for ";
+
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_mins(10);
+
+/// A container, which runs as a Job on a Kubernetes cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KubernetesTask {
+    /// The name of a `kubernetes:` connection.
+    connection: String,
+    /// Such as `registry.example.com/score:1.4`.
+    image: String,
+    /// Replaces the image's entry point. No shell runs it.
+    #[serde(default)]
+    command: Texts,
+    #[serde(default)]
+    args: Texts,
+    /// The default is the connection's.
+    namespace: Option<String>,
+    #[serde(default)]
+    resources: Resources,
+    /// Secrets of the cluster, as variables or files.
+    #[serde(default)]
+    secrets: Vec<ClusterSecret>,
+    service_account: Option<String>,
+    /// The secrets with which to log in to registries.
+    #[serde(default)]
+    image_pull_secrets: Texts,
+    /// For the Job and its pod.
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    /// For the Job and its pod.
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
+    /// Further fields of the pod's spec, as Kubernetes spells them, such as `nodeSelector`.
+    #[serde(default)]
+    pod: BTreeMap<String, Value>,
+    /// Further fields of the container, such as `imagePullPolicy`.
+    #[serde(default)]
+    container: BTreeMap<String, Value>,
+    /// How long the container may take to start: 10 minutes by default.
+    start_timeout: Option<Length>,
+    /// How long a finished Job stays in the cluster: a day by default.
+    keep_for: Option<Length>,
+}
+
+/// Quantities by resource, such as `{cpu: 500m, memory: 2Gi}`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Resources {
+    #[serde(default)]
+    requests: BTreeMap<String, Value>,
+    #[serde(default)]
+    limits: BTreeMap<String, Value>,
+}
+
+/// A Secret in the Job's namespace. With only a `name`, each of its keys becomes a variable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ClusterSecret {
+    name: String,
+    /// The one key to use.
+    key: Option<String>,
+    /// The variable that gets the value of `key`. The default is the key's own name.
+    env: Option<String>,
+    /// The folder that gets a file for each key or, with `key`, that key's file.
+    path: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct KubernetesJob {
+    pub cluster: Target,
+    pub namespace: Option<String>,
+    pub name: String,
+    /// The Job to create.
+    pub manifest: Value,
+    /// The task's own secrets by variable, which the Job reads from a Secret of its name.
+    pub secrets: BTreeMap<String, String>,
+    /// The value of [`INSTANCE_LABEL`].
+    pub instance: String,
+    /// A Job whose [`NUMBER_LABEL`] is at least this is followed instead of replaced.
+    pub resumes: Option<u32>,
+    /// Whether a new Job may start if the one to resume is gone.
+    pub may_repeat: bool,
+    pub start_timeout: Duration,
+}
+
+impl KubernetesTask {
+    fn validate_resources(&self, validator: &mut Validator<'_>) {
+        let Resources { requests, limits } = &self.resources;
+        let amount = |value: &Value| parse_quantity(&manifest::quantity_text(value));
+        for (key, quantities) in [("requests", requests), ("limits", limits)] {
+            for (name, _) in quantities.iter().filter(|(_, value)| amount(value).is_none()) {
+                let hint = "write it like `2`, `500m` or `4Gi`";
+                validator.report_with_hint(&["resources", key, name], "this is no quantity", hint);
+            }
+        }
+        for (name, requested) in requests {
+            let both = amount(requested).zip(limits.get(name).and_then(amount));
+            if both.is_some_and(|(requested, limit)| requested > limit) {
+                validator.report(&["resources", "requests", name], "this is above its limit");
+            }
+        }
+    }
+}
+
+impl ClusterSecret {
+    fn problem(&self) -> Option<&'static str> {
+        match (&self.key, &self.env, &self.path) {
+            (_, Some(_), Some(_)) => Some("give either `env` or `path`"),
+            (None, Some(_), _) => Some("`env` needs the `key` whose value it gets"),
+            (.., Some(path)) if !path.starts_with('/') => Some("`path` must start with `/`"),
+            (Some(key), env, None) if !is_identifier(env.as_ref().unwrap_or(key)) => {
+                Some("give `env` a name of letters, digits and `_`")
+            }
+            _ => None,
+        }
+    }
+}
+
+impl TaskType for KubernetesTask {
+    fn validate(&self, validator: &mut Validator<'_>) {
+        validator.system(&["connection"], &self.connection, &[System::Kubernetes]);
+        if self.image.trim().is_empty() {
+            validator.report(&["image"], "the name is empty");
+        }
+        validator.template(&["image"], &self.image);
+        validator.templates(&["command"], &self.command);
+        validator.templates(&["args"], &self.args);
+        if self.namespace.as_ref().is_some_and(|name| !is_dns_label(name)) {
+            validator.report(&["namespace"], "use lower-case letters, digits and `-`");
+        }
+        self.validate_resources(validator);
+        for secret in &self.secrets {
+            if let Some(problem) = secret.problem() {
+                validator.report(&["secrets"], format!("for `{}`: {problem}", secret.name));
+            }
+        }
+        for (key, values) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+            values.iter().for_each(|(name, value)| drop(validator.template(&[key, name], value)));
+        }
+        for (key, fields, own) in [
+            ("pod", &self.pod, manifest::OWN_POD_FIELDS),
+            ("container", &self.container, manifest::OWN_CONTAINER_FIELDS),
+        ] {
+            for name in fields.keys().filter(|name| own.contains(&name.as_str())) {
+                validator.report(&[key, name], format!("Landfall sets `{name}`"));
+            }
+        }
+    }
+
+    fn prepare(&self, preparation: &mut Preparation<'_>) -> Result<ProcessSpec, String> {
+        let cluster = preparation.target(&self.connection, &[System::Kubernetes])?;
+        let namespace = self.namespace.clone().or(cluster.option("namespace"));
+        if let Some(name) = namespace.as_ref().filter(|name| !is_dns_label(name)) {
+            return Err(format!("`{name}` cannot name a namespace"));
+        }
+        let (run, instance) = (&preparation.run, preparation.identity().token());
+        let number = preparation.resumes.unwrap_or(run.number);
+        let name = names::job_name(run.workflow, run.task, &instance, number);
+        let (manifest, secrets) = self.manifest(&name, (&instance, number), preparation)?;
+        let job = KubernetesJob {
+            cluster,
+            namespace,
+            name,
+            manifest,
+            secrets,
+            instance,
+            resumes: preparation.resumes,
+            may_repeat: preparation.may_repeat,
+            start_timeout: self
+                .start_timeout
+                .as_ref()
+                .map_or(DEFAULT_START_TIMEOUT, Length::duration),
+        };
+        ProcessSpec::built_in("Kubernetes", &job)
+    }
+
+    fn connections(&self) -> Vec<&str> {
+        vec![self.connection.as_str()]
+    }
+
+    fn hides_tables(&self) -> bool {
+        true
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+}
