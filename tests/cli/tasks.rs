@@ -12,6 +12,7 @@ mod hadoop;
 mod hive;
 mod late_rows;
 mod late_rows_at_random;
+mod listed_tables;
 mod mail_logins;
 pub mod mock_servers;
 mod processes;
