@@ -3,6 +3,7 @@
 #
 #     tests/services.sh [--only postgres,mailpit] [COMMAND...]
 #     tests/services.sh [--only postgres,mailpit] --install    # only installs, and prints where
+#     tests/services.sh --except trino,kubernetes              # also skips the tests with these names
 #
 # Each file in tests/services/ is one server. It defines `install_NAME`; `start_NAME`, which exports
 # the variables that tests read; and `ready_NAME`, which is tried until it succeeds.
@@ -12,9 +13,17 @@ PATH=$PATH:/usr/sbin:/sbin
 
 names=$(basename -s .sh tests/services/*.sh)
 installs_only=false
+skips=(--skip generated_nights)
 while (($#)); do
     case $1 in
     --only) names=${2//,/ } && shift 2 ;;
+    --except)
+        for name in ${2//,/ }; do
+            names=$(grep -vxF "$name" <<<"$names")
+            skips+=(--skip "$name")
+        done
+        shift 2
+        ;;
     --install) installs_only=true && shift ;;
     *) break ;;
     esac
@@ -119,5 +128,5 @@ for name in $names; do
     done
 done
 
-if (($# == 0)); then set -- cargo test --workspace --locked -- --ignored --skip generated_nights; fi
+if (($# == 0)); then set -- cargo test --workspace --locked -- --ignored "${skips[@]}"; fi
 "$@"
