@@ -40,6 +40,7 @@ record! {
         pub tick: Moment,
         pub origin: Origin,
         pub run_created_at: Moment,
+        pub cause_tick: Option<Moment>,
         pub task: String,
         pub position: u32,
         pub owner: Option<String>,
@@ -125,14 +126,14 @@ impl Store {
         let text = format!(
             "
             SELECT * FROM (
-                SELECT i.run, r.workflow, r.tick, r.origin, r.created_at,
+                SELECT i.run, r.workflow, r.tick, r.origin, r.created_at, r.cause_tick,
                        i.task, i.position, i.owner, i.deadline,
                        coalesce(o.landed_at, CASE WHEN i.state = 'success' THEN i.ended_at END)
                            AS landed_at
                 FROM (SELECT run, task FROM instances WHERE deadline >= $1 AND deadline < $2
                       UNION ALL
                       SELECT run, task FROM runs CROSS JOIN instances
-                      WHERE created_at >= $1 AND tick < $1 AND backfill IS NULL
+                      WHERE created_at >= $1 AND coalesce(cause_tick, tick) < $1 AND backfill IS NULL
                         AND run = id AND deadline < $1) due
                 CROSS JOIN instances i
                 CROSS JOIN runs r

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use jiff::civil::Date;
 use landfall_model::time::{Moment, Tick};
 
-pub use self::expected::ExpectedCause;
 use crate::calendar::{Binding, deadline_in_chain, upstream_ticks};
 use crate::plan::{
     BranchRole, InstanceId, InstanceSpec, Obstacle, Plan, PlanBuilder, PoolId, QueueId, RunId,
@@ -50,6 +49,16 @@ pub struct ExtraNeed {
     pub upstream_run: u64,
     pub upstream_task: String,
     pub tolerance: Tolerance,
+}
+
+/// The tasks of one run whose ends make an event.
+#[derive(Clone, Debug)]
+pub struct ExpectedCause {
+    /// Its workflow, tick and key.
+    pub run: (String, Moment, u64),
+    pub tasks: Vec<usize>,
+    /// Otherwise the event is a written table.
+    pub is_run_end: bool,
 }
 
 /// Selects the upstream runs of a dependency.

@@ -152,3 +152,29 @@ fn a_failed_writer_puts_the_sla_of_the_run_that_it_would_start_at_risk() {
     let incident = node.get("incidents/1").to_string();
     assert!(incident.contains("sum") && !incident.contains(r#""landed_at":null"#), "{incident}");
 }
+
+#[test]
+fn a_deadline_that_passes_before_the_run_exists_is_missed_because_of_the_writer() {
+    let sales = |sla: &str| {
+        format!("on: {{table: ods.orders}}\ntimezone: UTC\ntasks: {{sum: {{shell: 'true'{sla}}}}}")
+    };
+    let orders = "tasks: {load: {shell: test -e $HERE/open, writes: ods.orders}}";
+    let board = "tasks: {draw: {shell: 'true', needs: sales/sum}}";
+    let node = Node::with(&[("orders", orders), ("sales", &sales("")), ("board", board)]);
+    assert_eq!(node.run("trigger orders --ds 2026-02-27 --wait").status, 1);
+    let tick: Timestamp = node.get("runs/1")["scheduled_at"].as_str().unwrap().parse().unwrap();
+    let due = tick + jiff::SignedDuration::from_secs(2);
+    let sla = format!(", sla: {{by: '{}'}}", due.strftime("%H:%M:%S"));
+    node.sandbox.write("workflows/sales.yaml", sales(&sla));
+    node.wait_for_item("incidents", |incident| incident["slas"] == 1 && Timestamp::now() > due);
+    node.output("trigger board --ds 2026-02-27");
+    assert!(node.output("why board").contains("it waits for sales/sum"));
+
+    node.sandbox.write("open", "");
+    node.ask("POST clear", serde_json::json!({"run": 1}));
+    node.wait_for_states("board", &["success"]);
+    let outcome = node.wait_for_item("sla-outcomes", |outcome| !outcome["cause"].is_null());
+    assert_eq!((&outcome["met"], &outcome["cause"]), (&false.into(), &"orders/load".into()));
+    let incident = node.wait_for_item("incidents", |incident| incident["state"] == "closed");
+    assert_eq!((&incident["slas"], &incident["misses"]), (&1.into(), &1.into()), "{incident}");
+}

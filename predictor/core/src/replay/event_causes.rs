@@ -52,7 +52,7 @@ pub fn is_awaited(
     }
     let gathering =
         subscriber.on.as_ref().and_then(|on| on.gather).map_or(Millis::ZERO, |own| own.at_most);
-    at - last_end - gathering < MAX_START_DELAY
+    at < last_end + gathering + MAX_START_DELAY
         && !has_started(history, project, other, last_end, at)
 }
 

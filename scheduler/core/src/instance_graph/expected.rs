@@ -3,21 +3,11 @@
 use std::collections::BTreeMap;
 
 use landfall_model::state::RunState;
-use landfall_model::time::{Millis, Moment};
+use landfall_model::time::Millis;
 
 use super::{Expansion, UpstreamQuery};
 use crate::plan::{ExpectedStart, RelativeSla, RunId, Tolerance};
 use crate::workflow::{Due, Workflow};
-
-/// The tasks of one run whose ends make an event.
-#[derive(Clone, Debug)]
-pub struct ExpectedCause {
-    /// Its workflow, tick and key.
-    pub run: (String, Moment, u64),
-    pub tasks: Vec<usize>,
-    /// Otherwise the event is a written table.
-    pub is_run_end: bool,
-}
 
 impl<F> Expansion<'_, F> {
     pub(super) fn bind_expected_runs(&mut self) {

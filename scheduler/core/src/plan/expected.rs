@@ -1,27 +1,8 @@
 //! What a plan knows of the runs that its instances will start.
 
-use landfall_model::time::{Millis, Moment};
+use landfall_model::time::Moment;
 
-use super::{InstanceId, Plan, RunId, SlaDeadline};
-
-/// An expected run ticks when its causes have ended and the quiet period has passed.
-#[derive(Clone, Debug, Default)]
-pub struct ExpectedStart {
-    pub causes: Vec<InstanceId>,
-    /// Whether a cause must write a table. The end of a run counts even if its tasks are skipped.
-    pub needs_write: bool,
-    pub quiet: Millis,
-    /// These have no deadline in the plan until [`Plan::assume_tick`] gives them one.
-    pub relative_slas: Vec<RelativeSla>,
-}
-
-/// An SLA that counts from a tick which is not yet known.
-#[derive(Clone, Copy, Debug)]
-pub struct RelativeSla {
-    pub instance: InstanceId,
-    pub within: Millis,
-    pub importance: u8,
-}
+use super::{ExpectedStart, Plan, RelativeSla, RunId, SlaDeadline};
 
 impl Plan {
     pub fn expected_start(&self, run: RunId) -> Option<&ExpectedStart> {

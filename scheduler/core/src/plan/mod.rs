@@ -16,7 +16,6 @@ use jiff::civil::Date;
 use crate::workflow::{FanOutRole, Retry, When};
 use adjacency::Adjacency;
 pub use builder::{InstanceSpec, MAX_INSTANCES, PlanBuilder, TooManyInstances};
-pub use expected::{ExpectedStart, RelativeSla};
 pub use ids::{InstanceId, PoolId, QueueId, RunId, SerialTaskId};
 use landfall_model::time::{Millis, Moment};
 
@@ -309,6 +308,25 @@ pub struct RunSettings {
     pub expected: bool,
     /// For a backfill run, its position among backfill runs, lowest first.
     pub backfill: Option<u32>,
+}
+
+/// An expected run ticks when its causes have ended and the quiet period has passed.
+#[derive(Clone, Debug, Default)]
+pub struct ExpectedStart {
+    pub causes: Vec<InstanceId>,
+    /// Whether a cause must write a table. The end of a run counts even if its tasks are skipped.
+    pub needs_write: bool,
+    pub quiet: Millis,
+    /// These have no deadline in the plan until [`Plan::assume_tick`] gives them one.
+    pub relative_slas: Vec<RelativeSla>,
+}
+
+/// An SLA that counts from a tick which is not yet known.
+#[derive(Clone, Copy, Debug)]
+pub struct RelativeSla {
+    pub instance: InstanceId,
+    pub within: Millis,
+    pub importance: u8,
 }
 
 /// The [`RunSettings::backfill`] of a run that an event of a backfill starts.

@@ -44,6 +44,7 @@ pub enum RunEnd {
     Cancelled,
 }
 
+/// A webhook whose calls are signed as in Standard Webhooks.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OnWebhook {
@@ -51,6 +52,7 @@ pub struct OnWebhook {
     pub secret: SecretSource,
 }
 
+/// How a burst of events becomes one run.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OnGather {

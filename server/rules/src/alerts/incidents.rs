@@ -17,7 +17,7 @@ use super::context::{EXPIRY_GRACE, InstanceName, RuleContext};
 use super::estimate::{estimate, run_label_of, watched_slas};
 use super::incident_set::IncidentSet;
 use super::setbacks::{Setback, Setbacks};
-use super::{contention, remedy};
+use super::{contention, expected_runs, remedy};
 
 /// An incident lists at most this many instances, apart from SLAs.
 const MAX_BLOCKED_ROWS: usize = 1000;
@@ -44,6 +44,7 @@ impl Incidents {
     pub fn update(&mut self, context: &RuleContext<'_>) {
         context.records.incidents.iter().for_each(|stored| self.set.copy_responses(stored));
         (self.causes, self.active) = Default::default();
+        expected_runs::hand_over(context, &mut self.set);
         let late_runs = context.records.misses.iter().filter(|miss| began_late(miss));
         let late_runs: HashSet<_> = late_runs.map(|miss| (Some(miss.run), &*miss.task)).collect();
         let mut slas = watched_slas(context);
@@ -341,9 +342,10 @@ impl Choice {
     }
 }
 
-/// Returns whether the run was created after the deadline, as after a pause or an outage.
+/// Returns whether the run was created after the deadline, as after a pause or an outage. A run
+/// that another started is late because of that one.
 pub fn began_late(miss: &SlaMiss) -> bool {
-    miss.run_created_at > miss.deadline
+    miss.run_created_at > miss.deadline && miss.cause_tick.is_none()
 }
 
 /// Returns the record of an incident's root, if that has failed and has not been cleared.

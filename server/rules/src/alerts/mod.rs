@@ -14,6 +14,7 @@ mod closing;
 mod contention;
 mod context;
 mod estimate;
+mod expected_runs;
 mod failures;
 mod incident_set;
 mod incidents;

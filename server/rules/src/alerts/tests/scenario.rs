@@ -523,6 +523,7 @@ impl Scenario {
                         tick,
                         origin: self.origin,
                         run_created_at: made_at,
+                        cause_tick: None,
                         task: task.clone(),
                         position,
                         owner: owner.clone(),
