@@ -141,6 +141,24 @@ async fn a_type_with_no_equal_is_refused_and_a_repeated_hour_is_kept() {
 }
 
 #[tokio::test]
+#[ignore = "needs MySQL, MariaDB and PostgreSQL"]
+async fn a_wide_table_fits_the_row_of_mysql() {
+    let mut source = Database::open("postgres").await;
+    let sinks = [Database::open("mysql").await, Database::open("mariadb").await];
+    for length in [50, 255] {
+        let table = format!("wide_{length}");
+        let columns = Vec::from_iter((0..100).map(|at| format!("c{at} varchar({length})")));
+        let values = vec![format!("repeat('🦀', {length})"); 100].join(", ");
+        source.rows(&format!("CREATE TABLE {table} ({})", columns.join(", "))).await;
+        source.rows(&format!("INSERT INTO {table} VALUES ({values})")).await;
+        for sink in &sinks {
+            let copy = transfer(source.source(&table), sink.sink(&table, Mode::Replace));
+            assert_eq!(run(&copy).await.unwrap().rows, 1);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_new_table_gets_only_a_key_that_tells_its_rows_apart() {
     let mut database = Database::open("sqlite").await;
     let setup = "CREATE TABLE t_1 (shop INT, id INT, n INT, PRIMARY KEY (shop, id));
@@ -184,7 +202,7 @@ async fn a_table_made_by_hand_gets_new_columns_and_keeps_its_default_mode() {
     let to = Sink { has_default_mode: true, ..database.sink("copy", Mode::Append) };
     let mut copy = transfer(database.source("t"), to);
     run(&copy).await.unwrap();
-    assert_eq!(database.rows("SELECT * FROM copy").await, ["1|2"]);
+    assert_eq!(database.rows("SELECT id, n FROM copy").await, ["1|2"]);
     copy.identity.run = "next".to_owned();
     refusal(&copy, "UNIQUE").await;
     copy.sink.partition.insert("ds".to_owned(), "2026-03-01".to_owned());

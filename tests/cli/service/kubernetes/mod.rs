@@ -277,7 +277,7 @@ async fn a_pod_that_can_never_start_fails_with_the_reason() {
 
 #[tokio::test]
 #[ignore = "needs Kubernetes"]
-async fn a_pod_waits_for_a_node_or_a_share_of_a_quota_until_its_start_timeout() {
+async fn a_pod_waits_for_a_node_or_a_share_of_a_quota() {
     let cluster = Cluster::open().await;
     let quota = json!({"metadata": {"name": "one"}, "spec": {"hard": {"pods": "1"}}});
     cluster.create("resourcequotas", quota).await;
@@ -285,20 +285,40 @@ async fn a_pod_waits_for_a_node_or_a_share_of_a_quota_until_its_start_timeout() 
     eventually("the quota", async || cluster.list("resourcequotas").await.pop().filter(is_counted))
         .await;
     let tasks = "
-  first: {kubernetes: {$CONTAINER, start_timeout: 8s}}
+  first: {kubernetes: {$CONTAINER}}
   gate: {shell: $GATE}
   second: {kubernetes: {$CONTAINER}, needs: gate}";
     let (node, run) = begin(&cluster, tasks).await;
     let condition = json!({
         "type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes",
     });
-    cluster.set_status(&cluster.pod("first", 1).await, json!({"conditions": [condition]})).await;
+    let first = cluster.pod("first", 1).await;
+    cluster.set_status(&first, json!({"conditions": [condition]})).await;
+    log_with(node.store(), run, "first", "waiting: Unschedulable: 0/3 nodes").await;
     node.project.open_gate();
     log_with(node.store(), run, "second", "exceeded quota: one").await;
+    cluster.run(&first, json!({"exitCode": 0})).await;
     cluster.run(&cluster.pod("second", 1).await, json!({"exitCode": 0})).await;
-    node.end_of(run).await;
-    assert_eq!(node.states(run).await, ["failed", "success", "success"]);
-    assert_message(&node.attempts(run).await, "first", "`start_timeout`: Unschedulable: 0/3 nodes");
+    assert_eq!(node.end_of(run).await, "success");
+}
+
+#[tokio::test]
+#[ignore = "needs Kubernetes"]
+async fn a_pod_that_is_not_scheduled_fails_at_its_start_timeout() {
+    let cluster = Cluster::open().await;
+    // On a busy machine an attempt can end before its pod exists, so the task has retries.
+    let task = "
+  score:
+    kubernetes: {$CONTAINER, start_timeout: 2s, pod: {schedulingGates: [{name: never}]}}
+    retries: 20
+    retry_delay: 1s";
+    let (node, run) = begin(&cluster, task).await;
+    let failed = eventually("the reason", async || {
+        let has_reason = |text: &String| text.contains("`start_timeout`: SchedulingGated");
+        let mut attempts = node.attempts(run).await.into_iter();
+        attempts.find(|attempt| attempt.message.as_ref().is_some_and(has_reason))
+    });
+    assert_eq!(failed.await.status, AttemptStatus::Failed);
 }
 
 #[tokio::test]

@@ -23,6 +23,10 @@ pub const TABLE_RULES: TableRules = TableRules {
 const MAX_KEY_BYTES: usize = 3072;
 /// What the columns of varying length may take of a row's 65,535 bytes.
 const MAX_ROW_BYTES: usize = 60_000;
+/// What they may take of the 8,126 bytes that InnoDB keeps in the row's page.
+const MAX_PAGE_BYTES: usize = 7000;
+/// InnoDB can move only a column of at least this many characters to another page.
+const MIN_OFF_PAGE_LENGTH: usize = 64;
 const CHARACTER_BYTES: usize = 4;
 /// Tells keys apart by case, accents and trailing spaces. Each server reads only its own comment.
 const EXACT_COLLATION: &str =
@@ -80,14 +84,16 @@ fn text_type(column: &NewColumn<'_>) -> Result<String, &'static str> {
     if column.is_key() {
         return Ok(format!("varchar({}) {EXACT_COLLATION}", key_bytes(column)? / CHARACTER_BYTES));
     }
+    let fits = |length: usize, room| length * CHARACTER_BYTES * column.column_count <= room;
+    let length = match column.kind() {
+        ColumnType::Text(Some(length)) if fits(length, MAX_PAGE_BYTES) => Some(length),
+        ColumnType::Text(length) => length.map(|length| length.max(MIN_OFF_PAGE_LENGTH)),
+        _ => None,
+    };
     // Naming the character set gives the column the server's usual collation, not the table's.
-    Ok(match column.kind() {
-        ColumnType::Text(Some(length))
-            if length * CHARACTER_BYTES * column.column_count <= MAX_ROW_BYTES =>
-        {
-            format!("varchar({length}) CHARACTER SET utf8mb4")
-        }
-        _ => "longtext CHARACTER SET utf8mb4".to_owned(),
+    Ok(match length.filter(|&length| fits(length, MAX_ROW_BYTES)) {
+        Some(length) => format!("varchar({length}) CHARACTER SET utf8mb4"),
+        None => "longtext CHARACTER SET utf8mb4".to_owned(),
     })
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::keys::{ClusterSecret, KubernetesTask};
 use super::names::{CONTAINER, INSTANCE_LABEL, NUMBER_LABEL, label_value};
-use super::{ClusterSecret, KubernetesTask};
 use crate::EnvValue;
 use crate::keys::Length;
 use crate::preparation::Preparation;

@@ -1,5 +1,6 @@
 //! The `kubernetes` task: one container, run as a Job.
 
+mod keys;
 mod manifest;
 mod names;
 
@@ -7,13 +8,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use landfall_connections::{System, Target};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::keys::KubernetesTask;
+use self::keys::{ClusterSecret, Resources};
 use self::names::is_dns_label;
 pub use self::names::{CONTAINER, INSTANCE_LABEL, NUMBER_LABEL, parse_quantity};
-use crate::keys::{Length, Texts};
+use crate::keys::Length;
 use crate::preparation::Preparation;
 use crate::task_type::TaskType;
 use crate::validation::Validator;
@@ -23,71 +25,6 @@ use crate::{ProcessSpec, is_identifier};
 pub const RUNNING_FOR: &str = "the container is running, for ";
 
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_mins(10);
-
-/// A container, which runs as a Job on a Kubernetes cluster.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct KubernetesTask {
-    /// The name of a `kubernetes:` connection.
-    connection: String,
-    /// Such as `registry.example.com/score:1.4`.
-    image: String,
-    /// Replaces the image's entry point. No shell runs it.
-    #[serde(default)]
-    command: Texts,
-    #[serde(default)]
-    args: Texts,
-    /// The default is the connection's.
-    namespace: Option<String>,
-    #[serde(default)]
-    resources: Resources,
-    /// Secrets of the cluster, as variables or files.
-    #[serde(default)]
-    secrets: Vec<ClusterSecret>,
-    service_account: Option<String>,
-    /// The secrets with which to log in to registries.
-    #[serde(default)]
-    image_pull_secrets: Texts,
-    /// For the Job and its pod.
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
-    /// For the Job and its pod.
-    #[serde(default)]
-    annotations: BTreeMap<String, String>,
-    /// Further fields of the pod's spec, as Kubernetes spells them, such as `nodeSelector`.
-    #[serde(default)]
-    pod: BTreeMap<String, Value>,
-    /// Further fields of the container, such as `imagePullPolicy`.
-    #[serde(default)]
-    container: BTreeMap<String, Value>,
-    /// How long the container may take to start: 10 minutes by default.
-    start_timeout: Option<Length>,
-    /// How long a finished Job stays in the cluster: a day by default.
-    keep_for: Option<Length>,
-}
-
-/// Quantities by resource, such as `{cpu: 500m, memory: 2Gi}`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Resources {
-    #[serde(default)]
-    requests: BTreeMap<String, Value>,
-    #[serde(default)]
-    limits: BTreeMap<String, Value>,
-}
-
-/// A Secret in the Job's namespace. With only a `name`, each of its keys becomes a variable.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct ClusterSecret {
-    name: String,
-    /// The one key to use.
-    key: Option<String>,
-    /// The variable that gets the value of `key`. The default is the key's own name.
-    env: Option<String>,
-    /// The folder that gets a file for each key or, with `key`, that key's file.
-    path: Option<String>,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct KubernetesJob {
