@@ -1,6 +1,6 @@
 //! How much memory and time a large copy from MySQL takes, beside a pipe between the two clients.
 //!
-//! Run it with `tests/services.sh --only mysql,postgres cargo bench --bench sync`. `ROWS` sets the
+//! Run it with `tests/services.sh --only mysql,postgres,clickhouse cargo bench --bench sync`. `ROWS` sets the
 //! size of the synthetic table. Times are those of the whole attempt, and memory is its peak.
 
 mod targets;
@@ -26,7 +26,14 @@ login=${LANDFALL_TEST_MYSQL_URL%@*} place=${LANDFALL_TEST_MYSQL_URL##*:}
 my() { MYSQL_PWD=${login##*:} "$LANDFALL_TEST_MYSQL_CLIENT" --no-defaults -h 127.0.0.1 -P "${place%/*}" \
     -u landfall --default-character-set=utf8mb4 --ssl-mode=DISABLED -BN landfall "$@"; }
 pg() { psql -qX -v ON_ERROR_STOP=1 "$LANDFALL_TEST_POSTGRES_URL" "$@"; }
+account=${LANDFALL_TEST_CLICKHOUSE_URL%@*}
+ch() { clickhouse-client -h 127.0.0.1 --port "$LANDFALL_TEST_CLICKHOUSE_NATIVE_PORT" -u landfall \
+    --password "${account##*:}" -q "$1"; }
 "#;
+
+const PIPE_TO_POSTGRES: &str = r#"my --quick -e 'SELECT * FROM bench_orders' | pg -c "COPY bench_orders FROM STDIN (NULL 'NULL')""#;
+/// MySQL's client prints NULL as a word, which ClickHouse takes as text, at no other cost.
+const PIPE_TO_CLICKHOUSE: &str = "my --quick -e 'SELECT * FROM bench_orders' | ch 'INSERT INTO bench_orders FORMAT TabSeparated'";
 
 fn main() -> ExitCode {
     let rows: u64 =
@@ -34,8 +41,12 @@ fn main() -> ExitCode {
     create(rows);
     let folder = tempfile::tempdir().unwrap();
     let mut targets = Targets::default();
-    let table = json!({"connection": "postgres", "table": "bench_orders"});
-    for (name, sink) in [("Parquet", &json!({"path": "orders.parquet"})), ("PostgreSQL", &table)] {
+    let [postgres, clickhouse] =
+        ["postgres", "clickhouse"].map(|name| json!({"connection": name, "table": "bench_orders"}));
+    let parquet = json!({"path": "orders.parquet"});
+    for (name, sink) in
+        [("Parquet", &parquet), ("PostgreSQL", &postgres), ("ClickHouse", &clickhouse)]
+    {
         let [(_, fifth), (seconds, whole)] =
             [rows / 5, rows].map(|rows| copy(folder.path(), sink, rows));
         let text = format!(
@@ -46,24 +57,29 @@ fn main() -> ExitCode {
             whole < MAX_MEBIBYTES && whole <= 1.25 * fifth,
         );
     }
-    let (mut ours, mut pipe) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
-        ours.push(copy(folder.path(), &table, rows).0);
-        empty_sink();
-        let began = Instant::now();
-        shell(
-            r#"my --quick -e 'SELECT * FROM bench_orders' | pg -c "COPY bench_orders FROM STDIN (NULL 'NULL')""#,
-        );
-        pipe.push(began.elapsed().as_secs_f64());
+    for (name, sink, script, limit) in [
+        ("PostgreSQL", &postgres, PIPE_TO_POSTGRES, 1.5),
+        ("ClickHouse", &clickhouse, PIPE_TO_CLICKHOUSE, 1.3),
+    ] {
+        let (mut ours, mut pipe) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            ours.push(copy(folder.path(), sink, rows).0);
+            empty_sink();
+            let began = Instant::now();
+            shell(script);
+            pipe.push(began.elapsed().as_secs_f64());
+        }
+        let [ours, pipe] = [ours, pipe].map(|mut times| {
+            times.sort_by(f64::total_cmp);
+            times[ROUNDS / 2]
+        });
+        let text =
+            format!("To {name}: {ours:.1} s, the pipe {pipe:.1} s, {:.2} times", ours / pipe);
+        targets.check(format!("{text} (at most {limit})"), ours / pipe <= limit);
     }
-    let [ours, pipe] = [ours, pipe].map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
-    });
-    let text =
-        format!("To PostgreSQL: {ours:.1} s, the pipe {pipe:.1} s, {:.2} times", ours / pipe);
-    targets.check(text + " (at most 1.5)", ours / pipe <= 1.5);
-    shell("my -e 'DROP TABLE bench_orders'; pg -c 'DROP TABLE bench_orders'");
+    shell(
+        "my -e 'DROP TABLE bench_orders'; pg -c 'DROP TABLE bench_orders'; ch 'DROP TABLE bench_orders'",
+    );
     targets.status()
 }
 
@@ -73,6 +89,7 @@ fn shell(script: &str) {
 }
 
 /// Eight columns, and about 120 bytes a row. The sink has no index, which would hide a slow copy.
+/// ClickHouse 18 has no fractions of a second, so there `created` is text.
 fn create(rows: u64) {
     shell(&format!(
         r#"my -e "SET sql_log_bin = 0, cte_max_recursion_depth = {rows}; DROP TABLE IF EXISTS bench_orders;
@@ -84,20 +101,30 @@ fn create(rows: u64) {
                 IF(i % 10 = 0, NULL, CONCAT('note ', LEFT(SHA2(i, 256), 40))), DATE '2026-01-01' + INTERVAL i % 365 DAY,
                 TIMESTAMP '2026-01-01 00:00:00' + INTERVAL i * 1000003 MICROSECOND FROM n"
         pg -c 'CREATE TABLE IF NOT EXISTS bench_orders (id bigint, customer int, amount numeric(12, 2), weight float8,
-            status varchar(12), note varchar(80), day date, created timestamp)'"#
+            status varchar(12), note varchar(80), day date, created timestamp)'
+        ch 'CREATE TABLE IF NOT EXISTS bench_orders (id Int64, customer Int32, amount Decimal(12, 2), weight Float64,
+            status String, note Nullable(String), day Date, created String) ENGINE = MergeTree ORDER BY id' "#
     ));
 }
 
 fn empty_sink() {
-    shell("pg -c 'TRUNCATE bench_orders' -c CHECKPOINT");
+    shell(
+        "pg -c 'TRUNCATE bench_orders' -c CHECKPOINT; ch 'TRUNCATE TABLE bench_orders'; ch 'DROP TABLE IF EXISTS landfall_appends'",
+    );
 }
 
 /// Copies the first `rows`, and returns the seconds and peak MiB used.
 #[tokio::main(flavor = "current_thread")]
 async fn copy(folder: &Path, sink: &Value, rows: u64) -> (f64, f64) {
     let url = |name| std::env::var(format!("LANDFALL_TEST_{name}_URL")).unwrap();
+    let clickhouse = url("CLICKHOUSE");
+    let (login, address) = clickhouse.split_once('@').unwrap();
+    let (user, password) = login.rsplit_once(':').unwrap();
+    std::fs::write(folder.join("password"), password).unwrap();
+    let clickhouse = json!({"url": format!("{user}@{address}"), "password": {"file": "password"}});
     // Disable TLS, as in the pipe baseline.
-    let connections = json!({"mysql": {"url": url("MYSQL") + "?ssl-mode=disabled"}, "postgres": {"url": url("POSTGRES")}});
+    let connections = json!({"mysql": {"url": url("MYSQL") + "?ssl-mode=disabled"}, "postgres": {"url": url("POSTGRES")},
+        "clickhouse": clickhouse});
     let from =
         json!({"connection": "mysql", "table": "bench_orders", "where": format!("id <= {rows}")});
     let attempt = Attempt {

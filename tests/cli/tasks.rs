@@ -25,6 +25,8 @@ mod sql_scripts;
 mod stores;
 mod sync;
 mod value_matrix;
+mod warehouse_copies;
+mod warehouse_sql;
 mod watermarks;
 mod web;
 

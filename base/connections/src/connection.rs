@@ -37,7 +37,8 @@ pub struct Connection {
     /// For Hive: the name of a connection to a staging folder that Hive can load rows from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub staging: Option<String>,
-    /// For HTTP, Elasticsearch, HBase, YARN and SMTP: a PEM file of further certificates to trust.
+    /// For HTTP, ClickHouse, Trino, Elasticsearch, HBase, YARN and SMTP: a PEM file of further
+    /// certificates to trust.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<PathBuf>,
     /// For SMTP: the sender, such as `Reports <reports@example.com>`.
@@ -114,7 +115,7 @@ impl Connection {
     }
 
     fn key_problems(&self, all: &BTreeMap<String, Self>) -> Vec<ConnectionProblem> {
-        use System::{Elasticsearch, Files, HBase, Hive, Http, Smtp, Yarn};
+        use System::{ClickHouse, Elasticsearch, Files, HBase, Hive, Http, Smtp, Trino, Yarn};
         let mut problems = Vec::new();
         let mut report = |key: &str, message: String, hint: &str| {
             let hint = Some(hint.to_owned()).filter(|hint| !hint.is_empty());
@@ -126,7 +127,11 @@ impl Connection {
             ("queue", self.queue.is_some(), &[Hive, Yarn]),
             ("yarn", self.yarn.is_some(), &[Hive]),
             ("staging", self.staging.is_some(), &[Hive]),
-            ("ca_file", self.ca_file.is_some(), &[Http, Elasticsearch, HBase, Yarn, Smtp]),
+            (
+                "ca_file",
+                self.ca_file.is_some(),
+                &[Http, ClickHouse, Trino, Elasticsearch, HBase, Yarn, Smtp],
+            ),
             ("from", self.from.is_some(), &[Smtp]),
             ("oauth2", self.oauth2.is_some(), &[Smtp]),
         ];

@@ -6,6 +6,8 @@ pub enum System {
     MySql,
     Postgres,
     Sqlite,
+    ClickHouse,
+    Trino,
     Hive,
     Elasticsearch,
     HBase,
@@ -17,7 +19,8 @@ pub enum System {
 }
 
 impl System {
-    pub const DATABASES: &[Self] = &[Self::MySql, Self::Postgres, Self::Sqlite];
+    pub const DATABASES: &[Self] =
+        &[Self::MySql, Self::Postgres, Self::Sqlite, Self::ClickHouse, Self::Trino];
 
     pub fn from_scheme(scheme: &str) -> Option<Self> {
         Some(match scheme {
@@ -31,6 +34,8 @@ impl System {
             "http" | "https" => Self::Http,
             _ => match scheme.strip_suffix("+https").unwrap_or(scheme) {
                 "elasticsearch" | "opensearch" => Self::Elasticsearch,
+                "clickhouse" => Self::ClickHouse,
+                "trino" => Self::Trino,
                 "hbase" => Self::HBase,
                 "webhdfs" => Self::Files,
                 "yarn" => Self::Yarn,
@@ -60,6 +65,8 @@ impl System {
             Self::MySql => &["mysql"],
             Self::Postgres => &["postgres"],
             Self::Sqlite => &["sqlite"],
+            Self::ClickHouse => &["clickhouse"],
+            Self::Trino => &["trino"],
             Self::Hive => &["hive2"],
             Self::Elasticsearch => &["elasticsearch"],
             Self::HBase => &["hbase"],

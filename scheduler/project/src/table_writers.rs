@@ -113,8 +113,14 @@ impl<'a> Database<'a> {
         let (default_schema, prefix) = match System::from_scheme(keys.scheme()) {
             Some(System::Postgres) => ("public".to_owned(), Some(path + ".")),
             Some(System::Sqlite) => ("main".to_owned(), None),
-            Some(System::Hive) if path.is_empty() => ("default".to_owned(), None),
-            Some(System::Hive | System::MySql) => (path, None),
+            Some(System::Hive | System::ClickHouse) if path.is_empty() => {
+                ("default".to_owned(), None)
+            }
+            Some(System::Hive | System::ClickHouse | System::MySql) => (path, None),
+            Some(System::Trino) => {
+                let (catalog, schema) = path.split_once('/').unwrap_or((&path, ""));
+                (schema.to_owned(), Some(format!("{catalog}.")))
+            }
             _ => (String::new(), None),
         };
         Self { connection, default_schema, prefix }

@@ -49,8 +49,12 @@ impl HttpClient {
         let mut client = Client::builder()
             .redirect(redirects)
             .user_agent("landfall")
-            .connect_timeout(Duration::from_secs(30))
-            .read_timeout(Duration::from_secs(3600));
+            .connect_timeout(Duration::from_secs(30));
+        client = match target.system() {
+            // ClickHouse is silent until a statement ends, and closes a connection that idles for 3 s.
+            Some(System::ClickHouse) => client.pool_idle_timeout(Duration::from_secs(2)),
+            _ => client.read_timeout(Duration::from_secs(3600)),
+        };
         if let Some(pem) = target.certificates()? {
             let trusted = Certificate::from_pem_bundle(&pem).map_err(error_message)?;
             client = client.tls_certs_merge(trusted);
@@ -62,13 +66,19 @@ impl HttpClient {
             let host = address.host_str().unwrap_or_default();
             let default_port = match target.system() {
                 Some(System::Elasticsearch) if scheme == "http" => Some(9200),
-                Some(System::HBase) if scheme == "http" => Some(8080),
+                Some(System::HBase | System::Trino) if scheme == "http" => Some(8080),
+                Some(System::ClickHouse) => Some(if scheme == "http" { 8123 } else { 8443 }),
                 Some(System::Yarn) if scheme == "http" => Some(8088),
                 _ => None,
             };
             let port =
                 address.port().or(default_port).map(|port| format!(":{port}")).unwrap_or_default();
-            base = format!("{scheme}://{host}{port}{}", address.path().trim_end_matches('/'));
+            let path = match target.system() {
+                // The path names a database.
+                Some(System::ClickHouse | System::Trino) => "",
+                _ => address.path().trim_end_matches('/'),
+            };
+            base = format!("{scheme}://{host}{port}{path}");
         }
         Ok(Self { client: client.build().map_err(error_message)?, base, target: target.clone() })
     }
@@ -77,6 +87,9 @@ impl HttpClient {
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}{path}", self.base));
         match (self.target.user(), self.target.password.as_ref().map(|secret| secret.expose())) {
+            (user, password) if self.target.system() == Some(System::ClickHouse) => {
+                request.basic_auth(user.as_deref().unwrap_or("default"), password)
+            }
             (_, None) => request,
             (Some(user), password) => request.basic_auth(user, password),
             (None, Some(key)) if self.target.system() == Some(System::Elasticsearch) => {

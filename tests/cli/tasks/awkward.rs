@@ -85,6 +85,41 @@ async fn edge_values_pass_through_every_database() {
 }
 
 #[tokio::test]
+#[ignore = "needs MySQL, ClickHouse and chdb"]
+async fn edge_values_pass_through_clickhouse() {
+    let mut databases = Databases::open(&["mysql", "clickhouse", "chdb"]).await;
+    create(&mut databases, "mysql").await;
+    for kind in ["clickhouse", "chdb"] {
+        let table = json!({"connection": kind, "table": "t"});
+        let copy = json!({"sync": {"from": source(false), "to": table, "timezone": "UTC"}});
+        databases.expect_failure(&copy, "cannot hold \"9999-12-30\": it is out of range").await;
+    }
+    databases.rows("mysql", "UPDATE awkward SET day = '2105-12-31' WHERE id = 4").await;
+    for kind in ["clickhouse", "chdb"] {
+        through_warehouse(&mut databases, kind).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and Trino"]
+async fn edge_values_pass_through_trino() {
+    let mut databases = Databases::open(&["mysql", "iceberg"]).await;
+    create(&mut databases, "mysql").await;
+    through_warehouse(&mut databases, "iceberg").await;
+}
+
+/// Copies into a table that the copy creates, and back.
+async fn through_warehouse(databases: &mut Databases, kind: &str) {
+    let table = json!({"connection": kind, "table": "t"});
+    let back = json!({"connection": "mysql", "table": "returned", "mode": "replace"});
+    for (from, to) in [(&source(false), &table), (&table, &back)] {
+        let copy = json!({"sync": {"from": from, "to": to, "timezone": "UTC"}});
+        assert_eq!(databases.expect_success(&copy).await.rows, Some(4));
+    }
+    assert_returned(databases, false, &table).await;
+}
+
+#[tokio::test]
 #[ignore = "needs MySQL and PostgreSQL"]
 async fn edge_values_pass_through_the_binary_log() {
     let mut databases = Databases::open(&["mysql", "postgres"]).await;

@@ -61,14 +61,17 @@ impl Databases {
                 let variable = format!("LANDFALL_TEST_{}_URL", kind.to_uppercase());
                 let url = std::env::var(&variable).expect(&variable);
                 let (login, address) = url.split_once('@').unwrap();
-                let (user, password) = login.rsplit_once(':').unwrap();
+                let is_trino = url.starts_with("trino:");
+                let (user, password) =
+                    if is_trino { (login, "") } else { login.rsplit_once(':').unwrap() };
                 this.worker.sandbox.write(kind, password);
-                connection.password = Some(SecretSource::File(kind.into()));
+                connection.password = (!is_trino).then(|| SecretSource::File(kind.into()));
                 connection.url = format!("{user}@{address}");
                 this.connections.insert(kind.to_owned(), connection.clone());
                 let count = COUNT.fetch_add(1, Ordering::Relaxed);
                 let name = format!("tasks_{}_{count}", std::process::id());
-                this.rows(kind, &format!("CREATE DATABASE {name}")).await;
+                let object = if is_trino { "SCHEMA" } else { "DATABASE" };
+                this.rows(kind, &format!("CREATE {object} {name}")).await;
                 connection.url = format!("{}/{name}", connection.url.rsplit_once('/').unwrap().0);
             }
             this.connections.insert(kind.to_owned(), connection);

@@ -1,7 +1,8 @@
 //! Builds the WHERE clauses and column lists of our own statements.
 
-use landfall_spec::sql::{Dialect, ParameterStyle, Statement, hive};
+use landfall_spec::sql::{Dialect, ParameterStyle, Statement};
 
+use super::literals::literal;
 use crate::{Cell, Column};
 
 /// A WHERE clause under construction, with the parameters of the whole statement.
@@ -22,8 +23,13 @@ impl Conditions {
 
     /// Binds a value and returns its placeholder. Placeholders must be used in binding order.
     pub fn bind(&mut self, value: Cell) -> String {
+        self.bind_for(&Column::default(), value)
+    }
+
+    /// Binds a value that is compared with `column`, whose type a literal may need.
+    pub fn bind_for(&mut self, column: &Column, value: Cell) -> String {
         let placeholder = match self.dialect.parameter_style() {
-            ParameterStyle::Literal => return hive::literal(&value),
+            ParameterStyle::Literal => return literal(self.dialect, &value, column),
             ParameterStyle::Numbered => format!("${}", self.values.len() + 1),
             ParameterStyle::Positional => "?".to_owned(),
         };
@@ -38,6 +44,11 @@ impl Conditions {
     pub fn compare(&mut self, column: &str, operator: &str, value: Cell) {
         let value = self.bind(value);
         self.add(format!("{} {operator} {value}", self.dialect.quote(column)));
+    }
+
+    /// Returns the conditions as one, or `None` if there is none.
+    pub fn to_sql(&self) -> Option<String> {
+        (!self.parts.is_empty()).then(|| format!("({})", self.parts.join(" AND ")))
     }
 
     /// Returns `head` followed by the WHERE clause.

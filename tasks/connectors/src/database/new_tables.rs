@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use landfall_spec::sql::Dialect;
+use landfall_spec::transfer::{Mode, Sink};
 use regex::Regex;
 
 use crate::{Column, ColumnType};
@@ -32,6 +33,7 @@ pub struct NewTable<'a> {
     pub columns: &'a str,
     /// The names of the key's columns, separated by commas. Empty if there is no key.
     pub key: &'a str,
+    pub sink: &'a Sink,
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +48,14 @@ pub struct NewColumn<'a> {
     pub column_count: usize,
     /// Whether the task's time zone is UTC, in which a local time identifies an instant.
     pub is_utc: bool,
+    /// The name of the task's time zone.
+    pub zone: &'a str,
+    pub sink: &'a Sink,
+}
+
+/// Whether the copies into a new table are upserts, if it has a key.
+pub fn upserts_by_key(sink: &Sink) -> bool {
+    sink.has_default_mode || sink.mode == Mode::Upsert
 }
 
 impl NewTable<'_> {

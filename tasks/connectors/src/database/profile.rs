@@ -52,3 +52,34 @@ pub struct Profile {
     /// collation that treats two keys as equal.
     pub upsert_may_match_other_key: bool,
 }
+
+impl Profile {
+    /// The base for a database that is written through a staging table, and so needs none of the
+    /// statements for indexes and transactions.
+    pub const fn staged(dialect: Dialect, new_tables: TableRules) -> Self {
+        Self {
+            dialect,
+            values: ValueRules::PLAIN,
+            new_tables,
+            is_file: false,
+            tables_query: "",
+            columns_query: "",
+            unique_keys_query: "",
+            cascades_query: "",
+            storage_engine_query: None,
+            replica_queries: &[],
+            read_only_query: None,
+            begin: "",
+            begin_read_only: "",
+            begin_snapshot: &[],
+            detect_open_transaction: "SELECT 1 WHERE 1 = 0",
+            short_lock_timeout: "",
+            before_same_database_copy: None,
+            long_text_type: "",
+            table_options: "",
+            row_list_keyword: "",
+            reads_times_as_text: false,
+            upsert_may_match_other_key: false,
+        }
+    }
+}

@@ -11,7 +11,7 @@ use landfall_connections::Target;
 use landfall_spec::sql::{Dialect, Statement};
 
 use super::zone::is_always_utc;
-use super::{Profile, SessionZone, Utc, column_list, is_data_error};
+use super::{Profile, SessionZone, StagedTable, Utc, column_list, is_data_error};
 use crate::row::pick;
 use crate::{Cell, Column, JobFuture, Result, Row};
 
@@ -131,6 +131,16 @@ pub trait Session {
     /// Returns a way to cancel this session from another, if it could outlive this process.
     fn cancel_handle(&mut self) -> SqlFuture<'_, Option<CancelHandle>>;
 
+    /// Returns a way to cancel the running statement that needs no session.
+    fn cancel_request(&self) -> Option<CancelRequest> {
+        None
+    }
+
+    /// Returns the way to write `table` in this session, if a copy cannot be one transaction.
+    fn staged_table(&self, _table: &str) -> Option<Box<dyn StagedTable>> {
+        None
+    }
+
     fn database(&self) -> &'static dyn Database;
 
     fn dialect(&self) -> Dialect {
@@ -172,6 +182,9 @@ pub struct CancelHandle {
     pub find: Statement,
     pub end: Statement,
 }
+
+/// Cancels a session's statement, and says whether one was running.
+pub type CancelRequest = Box<dyn FnOnce() -> JobFuture<'static, bool>>;
 
 /// The id used for all prepared transactions, since preparing one discards its own id.
 pub const PREPARED: &str = "prepared";
@@ -224,6 +237,20 @@ impl dyn Session {
     /// Returns the first value of a query's result, or NULL if there is no row.
     pub async fn fetch_value(&mut self, statement: &Statement) -> sqlx::Result<Cell> {
         Ok(self.fetch_all(statement).await?.into_iter().flatten().next().unwrap_or(Cell::Null))
+    }
+
+    /// Returns the first value of each row of a query's result, as text.
+    pub async fn fetch_texts(&mut self, sql: &str) -> sqlx::Result<Vec<String>> {
+        let rows = self.fetch_all(&Statement::plain(sql)).await?;
+        Ok(rows.iter().filter_map(|row| row.first()?.text()).collect())
+    }
+
+    /// Counts the rows of `from`, which is what follows FROM.
+    pub async fn count(&mut self, from: &str) -> sqlx::Result<u64> {
+        match self.fetch_value(&Statement::plain(format!("SELECT count(*) FROM {from}"))).await? {
+            Cell::Integer(count) => Ok(count.unsigned_abs()),
+            _ => Err(sqlx::Error::RowNotFound),
+        }
     }
 
     /// Runs a statement and returns the number of rows changed.

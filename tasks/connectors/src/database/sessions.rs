@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use landfall_connections::Target;
 
-use super::{BoxedSession, CancelHandle, Database, OnTarget, SessionPurpose, error_message};
+use super::{
+    BoxedSession, CancelHandle, CancelRequest, Database, OnTarget, SessionPurpose, error_message,
+};
 use crate::Result;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -13,6 +15,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Sessions {
     opened: RefCell<Vec<(&'static dyn Database, Target, CancelHandle)>>,
+    /// With the names of their connections.
+    requests: RefCell<Vec<(String, CancelRequest)>>,
+    /// A quoted staging table, which is dropped if the job is stopped.
+    pub stage: RefCell<Option<(&'static dyn Database, Target, String)>>,
 }
 
 impl Sessions {
@@ -25,7 +31,20 @@ impl Sessions {
         let mut session = connect(database, target, purpose).await?;
         let handle = session.cancel_handle().await.on_target(target)?;
         self.opened.borrow_mut().extend(handle.map(|handle| (database, target.clone(), handle)));
+        let request = session.cancel_request();
+        self.requests.borrow_mut().extend(request.map(|request| (target.name.clone(), request)));
         Ok(session)
+    }
+
+    /// Cancels the statements that would not notice that a connection has closed.
+    pub async fn send_cancel_requests(&self) {
+        for (name, request) in self.requests.take() {
+            match request().await {
+                Ok(false) => {}
+                Ok(true) => println!("the query on `{name}` is cancelled"),
+                Err(cause) => println!("the query on `{name}` may still run: {cause}"),
+            }
+        }
     }
 
     /// Cancels the sessions, since a server keeps running a query after its client exits.
@@ -50,7 +69,13 @@ impl Sessions {
                 Err(cause) => println!("the query on `{}` may still run: {cause}", target.name),
             }
         });
-        futures_util::future::join_all(cancellations).await;
+        tokio::join!(futures_util::future::join_all(cancellations), self.send_cancel_requests());
+        if let Some((database, target, stage)) = self.stage.take()
+            && let Ok(mut session) = connect(database, &target, SessionPurpose::Sink).await
+        {
+            // If this fails, the next attempt drops it.
+            let _ = session.execute(&format!("DROP TABLE IF EXISTS {stage}")).await;
+        }
     }
 }
 

@@ -78,6 +78,15 @@ impl<'a> TableWriter<'a> {
         &self.all_columns
     }
 
+    pub fn session(&mut self) -> &mut (dyn Session + 'static) {
+        &mut *self.session
+    }
+
+    /// Returns the columns that identify a row in an upsert.
+    pub fn key_columns(&self) -> Vec<Column> {
+        pick(&self.columns, &self.key)
+    }
+
     pub fn has_table(&self) -> bool {
         !self.all_columns.is_empty()
     }
@@ -90,7 +99,7 @@ impl<'a> TableWriter<'a> {
         let definitions = columns.iter().map(|column| self.definition(column));
         let columns = definitions.collect::<Result<Vec<_>>>()?.join(", ");
         let key = column_list(self.session.dialect(), key);
-        let table = NewTable { name: &self.table, columns: &columns, key: &key };
+        let table = NewTable { name: &self.table, columns: &columns, key: &key, sink: self.sink };
         let sql = (self.session.profile().new_tables.create)(&table);
         let changed = self.change_table(&sql, Self::has_table).await;
         changed.map_err(|cause| format!("cannot create table `{}` {cause}", self.sink.name))
@@ -169,7 +178,8 @@ impl<'a> TableWriter<'a> {
                 .map_err(|_| format!("`upsert` needs the key `{name}` among the source's columns"))
         });
         self.key = positions.collect::<Result<_>>()?;
-        if is_keyed { self.choose_upsert().await } else { Ok(()) }
+        let is_staged = self.session.staged_table(&self.sink.name).is_some();
+        if is_keyed && !is_staged { self.choose_upsert().await } else { Ok(()) }
     }
 
     /// Updates in place if the key has a unique index. Otherwise deletes and reinserts.
@@ -283,7 +293,10 @@ impl<'a> TableWriter<'a> {
     pub fn scope(&self) -> Result<Conditions> {
         let mut scope = Conditions::new(self.session.dialect(), None, self.filter.as_ref());
         for (name, value) in &self.sink.partition {
-            scope.compare(&self.column(name)?, "=", value.as_str().into());
+            let owner = format!("table `{}`", self.sink.name);
+            let column = &self.all_columns[column_index(name, &self.all_columns, &owner)?];
+            let value = scope.bind_for(column, value.as_str().into());
+            scope.add(format!("{} = {value}", self.session.dialect().quote(&column.name)));
         }
         Ok(scope)
     }

@@ -41,6 +41,29 @@ pub struct Utc;
 
 impl ZoneRules for Utc {}
 
+/// The statements that set a session's zone by name, where the session returns instants in UTC.
+pub struct NamedZoneSetting([Statement; 2]);
+
+impl NamedZoneSetting {
+    /// `command` is what comes before the zone's name.
+    pub fn rules(command: &str, zone: &TimeZone) -> SessionZone {
+        let names = [zone.iana_name().unwrap_or("UTC"), "UTC"];
+        Rc::new(Self(names.map(|name| Statement::plain(format!("{command} '{name}'")))))
+    }
+}
+
+impl ZoneRules for NamedZoneSetting {
+    fn enter_and_leave(&self) -> Option<[Statement; 2]> {
+        Some(self.0.clone())
+    }
+}
+
+/// Converts a time that a server printed in `zone`. `None` if that names no single instant.
+pub fn local_to_utc(text: &str, zone: &TimeZone) -> Option<String> {
+    let instant = zone.to_ambiguous_timestamp(times::parse(text)?.0).unambiguous().ok()?;
+    Some(times::text(TimeZone::UTC.to_datetime(instant)))
+}
+
 pub fn is_always_utc(zone: &TimeZone) -> bool {
     let now = Timestamp::now();
     let changes = zone.following(now - SignedDuration::from_hours(366 * 24));

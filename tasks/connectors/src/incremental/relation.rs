@@ -37,7 +37,7 @@ impl Relation {
         if matches!(self.column.kind, ColumnType::Instant(_)) {
             self.zone.instant_from_utc(&mut value);
         }
-        format!("{} {operator} {}", self.quoted_column(), conditions.bind(value))
+        format!("{} {operator} {}", self.quoted_column(), conditions.bind_for(&self.column, value))
     }
 
     pub fn quoted_column(&self) -> String {
@@ -60,7 +60,12 @@ impl Relation {
     }
 
     pub async fn highest(&self, source: &mut impl WatermarkSource) -> Result<Option<Cell>> {
-        self.level(source, self.select(&format!("max({})", self.exact_column()))).await
+        let mut highest = format!("max({})", self.exact_column());
+        // ClickHouse gives zero as the highest of no values.
+        if self.dialect == Dialect::ClickHouse {
+            highest = format!("CASE WHEN count(*) > 0 THEN {highest} END");
+        }
+        self.level(source, self.select(&highest)).await
     }
 
     /// Returns the value at zero-based `rank` in descending order, if there is one.

@@ -94,7 +94,7 @@ impl Job {
         report.failure = match finished {
             Some(Ok(())) => None,
             Some(Err(reason)) => {
-                context.applications.kill().await;
+                tokio::join!(context.applications.kill(), context.sessions.send_cancel_requests());
                 Some(reason)
             }
             None => {

@@ -1,5 +1,6 @@
 //! The registry of connectors. Each outside system has a module here, and a line in [`connector_of`].
 
+mod clickhouse;
 mod elasticsearch;
 mod files;
 mod hbase;
@@ -7,6 +8,7 @@ mod hive;
 mod mysql;
 pub(crate) mod postgres;
 pub(crate) mod sqlite;
+mod trino;
 
 use landfall_connections::{System, Target};
 
@@ -22,6 +24,8 @@ pub(crate) fn connector_of(target: &Target) -> Result<&'static dyn Connector> {
         Some(System::Postgres) => &postgres::Postgres,
         Some(System::MySql) => &mysql::MySql,
         Some(System::Sqlite) => &sqlite::Sqlite,
+        Some(System::ClickHouse) => &clickhouse::CURRENT,
+        Some(System::Trino) => &trino::Trino,
         Some(System::Hive) => &hive::Hive,
         Some(System::Elasticsearch) => &elasticsearch::Elasticsearch,
         Some(System::HBase) => &hbase::HBase,

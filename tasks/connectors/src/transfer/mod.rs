@@ -1,5 +1,6 @@
 //! A copy from any source to any sink.
 
+mod append_log;
 mod attempt;
 mod checkpoint;
 mod guards;
@@ -7,7 +8,9 @@ mod plan;
 mod recovery;
 mod sink_table;
 mod source;
+mod staging;
 mod to_table;
+mod to_warehouse;
 
 pub use self::attempt::{Hooks, copy_rows};
 pub(crate) use self::source::{open_pipeline, visit_rows};

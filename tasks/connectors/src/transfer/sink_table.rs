@@ -154,14 +154,16 @@ impl CopyAttempt<'_> {
     }
 
     fn new_columns<'c>(
-        &self,
+        &'c self,
         columns: &'c [Column],
         key: &'c [Column],
         column_count: usize,
     ) -> Result<Vec<NewColumn<'c>>> {
         let source_dialect = Dialect::of(&self.transfer.source.targets[0]).ok();
         let is_utc = is_always_utc(&self.transfer.time_zone()?);
-        let new = |source| NewColumn { source, source_dialect, key, column_count, is_utc };
+        let (zone, sink) = (self.transfer.zone.as_deref().unwrap_or("UTC"), &self.transfer.sink);
+        let new =
+            |source| NewColumn { source, source_dialect, key, column_count, is_utc, zone, sink };
         Ok(columns.iter().map(new).collect())
     }
 }

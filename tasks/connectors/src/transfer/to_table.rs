@@ -5,11 +5,11 @@ use landfall_spec::sql::Dialect;
 use landfall_spec::transfer::{Mode, Sink, Transfer};
 
 use super::attempt::CopyAttempt;
-use super::checkpoint::CopyCheckpoint;
+use super::checkpoint::{CopyCheckpoint, SourceShape};
 use super::guards::{RESTART_ERROR, check_source_columns, empty_source_error};
 use super::plan::CopyPlan;
 use super::source::open_pipeline;
-use crate::database::{Database, TableWriter};
+use crate::database::{Conditions, Database, TableWriter};
 use crate::incremental::IncrementalWindow;
 use crate::pipeline::{BadRows, Pipeline, SinkWriter};
 use crate::row::column_index;
@@ -41,29 +41,6 @@ impl CopyAttempt<'_> {
             let upsert = CopyAttempt { transfer, context: self.context, hooks: self.hooks };
             return Box::pin(upsert.copy_to_table(database, plan, bad, summary)).await;
         }
-        if sink.mode != Mode::Upsert || plan.is_refresh {
-            writer.require_transactions().await?;
-        }
-        let mut receipt = None;
-        if sink.mode == Mode::Append {
-            let found = writer.receipt(plan.receipt_key(transfer)).await.map_err(|reason| {
-                format!("{reason}; or use `mode: upsert` or `mode: replace`, which need none")
-            })?;
-            let earlier = found.body.as_ref().and_then(|body| serde_json::from_str(body).ok());
-            let has_rows = !writer.is_empty().await?;
-            if let Some(own) =
-                earlier.filter(|_| has_rows).and_then(|checkpoint| plan.resume_from(checkpoint))
-            {
-                println!("an earlier attempt committed these rows, so they are not written again");
-                writer.close().await;
-                summary.rows = own.rows;
-                return Ok(own);
-            }
-            if plan.is_restart && has_rows {
-                return Err(RESTART_ERROR.to_owned());
-            }
-            receipt = Some(found).filter(|_| !plan.is_replay());
-        }
         if let Some(window) = &mut plan.window {
             let keys = writer.table_columns().iter().filter(|column| column.is_key);
             let in_source = |name: &String| {
@@ -73,13 +50,29 @@ impl CopyAttempt<'_> {
             };
             window.sink_key = keys.map(|column| in_source(&column.name)).collect();
         }
+        if let Some(table) = writer.session().staged_table(&sink.name) {
+            let copy = self.copy_to_warehouse(table, &mut writer, plan, is_created, bad, summary);
+            let copied = Box::pin(copy).await;
+            writer.close().await;
+            return copied;
+        }
+        if sink.mode != Mode::Upsert || plan.is_refresh {
+            writer.require_transactions().await?;
+        }
+        let mut receipt = None;
+        if sink.mode == Mode::Append {
+            let found = writer.receipt(plan.receipt_key(transfer)).await.map_err(|reason| {
+                format!("{reason}; or use `mode: upsert` or `mode: replace`, which need none")
+            })?;
+            if let Some(own) = resume_append(&mut plan, found.body.as_deref(), &mut writer).await? {
+                writer.close().await;
+                summary.rows = own.rows;
+                return Ok(own);
+            }
+            receipt = Some(found).filter(|_| !plan.is_replay());
+        }
         let mut pipeline = open_pipeline(transfer, self.context, plan.window.as_ref()).await?;
-        // A column that the source renamed must be refused before its new name is added.
-        check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
-        self.add_new_columns(&pipeline.columns, is_created, &mut writer).await?;
-        let shape =
-            check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
-        writer.map_columns(&pipeline.columns, "").await?;
+        let shape = self.fit_columns(&pipeline, is_created, &mut writer).await?;
         let is_within = transfer.source.targets.iter().any(|source| source.url == sink.target.url);
         if let Some(sql) = database.profile().before_same_database_copy.filter(|_| is_within) {
             writer.execute(sql).await?;
@@ -100,6 +93,23 @@ impl CopyAttempt<'_> {
                 Err(reason)
             }
         }
+    }
+
+    /// Checks the source's columns, adds the new ones to the table, and maps them to the table's.
+    pub(super) async fn fit_columns(
+        &self,
+        pipeline: &Pipeline<'_>,
+        is_created: bool,
+        writer: &mut TableWriter<'_>,
+    ) -> Result<SourceShape> {
+        let transfer = self.transfer;
+        // A column that the source renamed must be refused before its new name is added.
+        check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
+        self.add_new_columns(&pipeline.columns, is_created, writer).await?;
+        let shape =
+            check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
+        writer.map_columns(&pipeline.columns, "").await?;
+        Ok(shape)
     }
 
     async fn write_rows(
@@ -133,8 +143,20 @@ impl CopyAttempt<'_> {
         let Some((window, own)) = replayed.zip(plan.own.as_ref()) else {
             return pipeline.write_all(writer, bad, summary).await;
         };
-        let removed = self.remove_range(window, pipeline, writer).await?;
+        let range = self.replayed_range(window, pipeline, writer)?;
+        let removed = writer.clear(&range).await?;
         pipeline.write_all(writer, bad, summary).await?;
+        self.check_replay(own, removed, summary)
+    }
+
+    /// Fails if appending a run's range again would lose some of the `removed` rows.
+    pub(super) fn check_replay(
+        &self,
+        own: &CopyCheckpoint,
+        removed: u64,
+        summary: &JobSummary,
+    ) -> Result<()> {
+        let (transfer, sink) = (self.transfer, &self.transfer.sink);
         // The range can also hold late rows of other runs, which were just written again.
         if removed > own.rows.max(summary.rows) {
             return Err(format!(
@@ -153,13 +175,13 @@ impl CopyAttempt<'_> {
         Ok(())
     }
 
-    /// Deletes a range before it is appended again, and returns the number of rows deleted.
-    async fn remove_range(
+    /// Returns the conditions for the range that is deleted before it is appended again.
+    pub(super) fn replayed_range(
         &self,
         window: &IncrementalWindow,
         pipeline: &Pipeline<'_>,
-        writer: &mut TableWriter<'_>,
-    ) -> Result<u64> {
+        writer: &TableWriter<'_>,
+    ) -> Result<Conditions> {
         let ranges = Vec::from_iter(window.ranges.borrow().values().cloned());
         let [range] = &ranges[..] else {
             return Err(format!(
@@ -175,10 +197,30 @@ impl CopyAttempt<'_> {
         let condition = range.condition(&column, |operator, bound: &Cell| {
             format!(
                 "{column} {operator} {}",
-                scope.bind(pipeline.as_written(position, bound, writer))
+                scope.bind_for(
+                    &writer.columns()[position],
+                    pipeline.as_written(position, bound, writer)
+                )
             )
         });
         scope.add(condition);
-        writer.clear(&scope).await
+        Ok(scope)
     }
+}
+
+/// Continues from the checkpoint in a receipt. Returns it if this instance has already committed.
+pub(super) async fn resume_append(
+    plan: &mut CopyPlan,
+    receipt: Option<&str>,
+    writer: &mut TableWriter<'_>,
+) -> Result<Option<CopyCheckpoint>> {
+    let earlier = receipt.and_then(|body| serde_json::from_str(body).ok());
+    let has_rows = !writer.is_empty().await?;
+    let own = earlier.filter(|_| has_rows).and_then(|checkpoint| plan.resume_from(checkpoint));
+    if own.is_some() {
+        println!("an earlier attempt committed these rows, so they are not written again");
+    } else if plan.is_restart && has_rows {
+        return Err(RESTART_ERROR.to_owned());
+    }
+    Ok(own)
 }

@@ -7,7 +7,7 @@ pub fn setup(kind: &str) -> &'static str {
             "CREATE TYPE mood AS ENUM ('ok', 'it''s'); CREATE DOMAIN price AS numeric(4, 1);
              CREATE TYPE pair AS (n int, name text)"
         }
-        "sqlite" => "SELECT 1",
+        "sqlite" | "clickhouse" | "chdb" | "trino" => "SELECT 1",
         _ => "SET sql_mode = ''",
     }
 }

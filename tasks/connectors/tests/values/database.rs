@@ -29,14 +29,17 @@ impl Database {
             let variable = format!("LANDFALL_TEST_{}_URL", kind.to_uppercase());
             let url = std::env::var(&variable).expect(&variable);
             let (login, address) = url.split_once('@').unwrap();
-            let (user, password) = login.rsplit_once(':').unwrap();
+            let is_trino = kind == "trino";
+            let (user, password) =
+                if is_trino { (login, "") } else { login.rsplit_once(':').unwrap() };
             std::fs::write(folder.path().join("password"), password).unwrap();
-            connection.password = Some(SecretSource::File("password".into()));
+            connection.password = (!is_trino).then(|| SecretSource::File("password".into()));
             connection.url = format!("{user}@{address}");
             let name =
                 format!("values_{}_{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
             let mut session = open(&target(&connection), SessionPurpose::Statements("UTC")).await;
-            session.execute(&format!("CREATE DATABASE {name}")).await.unwrap();
+            let object = if is_trino { "SCHEMA" } else { "DATABASE" };
+            session.execute(&format!("CREATE {object} {name}")).await.unwrap();
             connection.url = format!("{}/{name}", connection.url.rsplit_once('/').unwrap().0);
         }
         let target = target(&connection);
@@ -68,6 +71,27 @@ impl Database {
             .iter()
             .map(line)
             .collect()
+    }
+
+    /// Creates an empty table with the key `id`, and a nullable column `cN` for the Nth of `types`.
+    pub async fn create(&mut self, table: &str, types: &[&str]) {
+        let (key, before, after, engine) = match self.target.name.as_str() {
+            "clickhouse" | "chdb" => {
+                ("Int32", "Nullable(", ")", " ENGINE = ReplacingMergeTree ORDER BY id")
+            }
+            "trino" => ("int COMMENT 'Key of a Landfall sync'", "", "", ""),
+            _ => ("int PRIMARY KEY", "", "", ""),
+        };
+        let columns = types
+            .iter()
+            .enumerate()
+            .map(|(index, declared)| format!(", c{index} {before}{declared}{after}"));
+        self.rows(&format!("DROP TABLE IF EXISTS {table}")).await;
+        self.rows(&format!(
+            "CREATE TABLE {table} (id {key}{}){engine}",
+            columns.collect::<String>()
+        ))
+        .await;
     }
 
     pub fn source(&self, table: &str) -> Source {

@@ -10,14 +10,14 @@ use crate::database::{Database, copy_all_but_bad};
 /// and the Nth in the sink. Each row sets one column, so each value is refused on its own.
 async fn check(from: &str, to: &str) {
     let (mut source, mut sink) = (Database::open(from).await, Database::open(to).await);
-    let sink_types: Vec<_> =
-        column_types::of(to).into_iter().map(|(declared, _)| declared).collect();
+    let sink_types = sink_types(to);
     let (mut mismatches, mut arrived) = (Vec::new(), 0);
-    sink.rows(&format!("CREATE TABLE middle {}", columns(&sink_types))).await;
     for (round, (declared, values)) in column_types::of(from).into_iter().enumerate() {
         let (first, last) = (format!("first_{round}"), format!("last_{round}"));
-        let ours = columns(&vec![declared; sink_types.len()]);
-        let mut sql = format!("CREATE TABLE {first} {ours}; CREATE TABLE {last} {ours}; BEGIN;");
+        for table in [&first, &last] {
+            source.create(table, &vec![declared; sink_types.len()]).await;
+        }
+        let mut sql = "BEGIN;".to_owned();
         for id in 0..2 * sink_types.len() {
             sql += &format!(
                 "INSERT INTO {first} (id, c{}) VALUES ({id}, {});",
@@ -26,7 +26,7 @@ async fn check(from: &str, to: &str) {
             );
         }
         source.rows(&(sql + "COMMIT")).await;
-        sink.rows("DELETE FROM middle").await;
+        sink.create("middle", &sink_types).await;
 
         let mode = if round % 2 == 0 { Mode::Replace } else { Mode::Upsert };
         let rejected = copy_all_but_bad(source.source(&first), sink.sink("middle", mode)).await;
@@ -66,9 +66,20 @@ async fn check(from: &str, to: &str) {
     assert!(arrived > 4 * column_types::of(from).len(), "only {arrived} values were accepted");
 }
 
-fn columns(types: &[&str]) -> String {
-    let columns = types.iter().enumerate().map(|(index, declared)| format!("c{index} {declared}"));
-    format!("(id int PRIMARY KEY, {})", columns.collect::<Vec<_>>().join(", "))
+/// A warehouse is only the sink here, and so also the source of the copy back.
+fn sink_types(kind: &str) -> Vec<&'static str> {
+    let old_clickhouse = "Int8|UInt8|Int32|UInt32|Int64|UInt64|Float32|Float64|Decimal(6, 2)|Decimal(38, 12)|\
+        String|FixedString(4)|Enum8('ok' = 1, '2' = 7)|UUID|Date|DateTime|DateTime('America/St_Johns')";
+    let new_clickhouse =
+        "Bool|Int128|UInt256|Decimal(76, 30)|Date32|DateTime64(3)|DateTime64(9, 'UTC')|IPv4|IPv6";
+    let trino = "boolean|tinyint|integer|bigint|real|double|decimal(6, 2)|decimal(38, 12)|varchar|varchar(3)|\
+        char(3)|varbinary|uuid|date|time(6)|timestamp(0)|timestamp(9)|timestamp(6) with time zone";
+    match kind {
+        "clickhouse" => old_clickhouse.split('|').collect(),
+        "chdb" => old_clickhouse.split('|').chain(new_clickhouse.split('|')).collect(),
+        "trino" => trino.split('|').collect(),
+        _ => column_types::of(kind).into_iter().map(|(declared, _)| declared).collect(),
+    }
 }
 
 /// Normalises a value for comparison, ignoring text versus bytes, zeros, currency and padding.
@@ -82,7 +93,7 @@ pub fn canonical_bytes(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
     };
     match sink_type.split('(').next()? {
         "char" => text.truncate(text.trim_end().len()),
-        "numeric" | "decimal" | "price" | "money" | "bit" => {
+        "numeric" | "decimal" | "Decimal" | "Int128" | "UInt256" | "price" | "money" | "bit" => {
             text = text.replace(['$', ','], "");
             if text.contains('.') {
                 text.truncate(text.trim_end_matches('0').trim_end_matches('.').len());
@@ -95,9 +106,9 @@ pub fn canonical_bytes(cell: &Cell, sink_type: &str) -> Option<Vec<u8>> {
 }
 
 macro_rules! pairs {
-    ($($name:ident: $from:literal to $to:literal),*) => {$(
+    ($needs:literal, $($name:ident: $from:literal to $to:literal),*) => {$(
         #[tokio::test]
-        #[ignore = "needs MySQL, MariaDB and PostgreSQL"]
+        #[ignore = $needs]
         async fn $name() {
             check($from, $to).await;
         }
@@ -105,6 +116,7 @@ macro_rules! pairs {
 }
 
 pairs!(
+    "needs MySQL, MariaDB and PostgreSQL",
     postgres_to_postgres: "postgres" to "postgres",
     postgres_to_mysql: "postgres" to "mysql",
     postgres_to_mariadb: "postgres" to "mariadb",
@@ -121,6 +133,14 @@ pairs!(
     sqlite_to_mysql: "sqlite" to "mysql",
     sqlite_to_mariadb: "sqlite" to "mariadb"
 );
+
+pairs!(
+    "needs MySQL, PostgreSQL, ClickHouse and chdb",
+    mysql_to_clickhouse: "mysql" to "clickhouse",
+    postgres_to_clickhouse_chdb: "postgres" to "chdb"
+);
+
+pairs!("needs Trino", sqlite_to_trino: "sqlite" to "trino");
 
 #[tokio::test]
 async fn sqlite_to_sqlite() {

@@ -7,14 +7,13 @@ use crate::database::{Database, copy_all_but_bad};
 /// Each case is a column's type, a field, and what is stored, or `None` if it must be refused.
 async fn check(kind: &str, cases: &[(&str, &str, Option<&str>)]) {
     let mut database = Database::open(kind).await;
-    let (mut columns, mut header, mut rows) = (String::new(), "id".to_owned(), String::new());
-    for (id, (declared, field, _)) in cases.iter().enumerate() {
-        columns += &format!(", c{id} {declared}");
+    let (mut header, mut rows) = ("id".to_owned(), String::new());
+    for (id, (_, field, _)) in cases.iter().enumerate() {
         header += &format!(",c{id}");
         let (before, after) = (",".repeat(id + 1), ",".repeat(cases.len() - id - 1));
         rows += &format!("{id}{before}\"{}\"{after}\n", field.replace('"', "\"\""));
     }
-    database.rows(&format!("CREATE TABLE t (id int PRIMARY KEY{columns})")).await;
+    database.create("t", &cases.iter().map(|case| case.0).collect::<Vec<_>>()).await;
     for mode in [Mode::Replace, Mode::Upsert] {
         let file = database.csv(&format!("{header}\n{rows}"));
         let refused = copy_all_but_bad(file, database.sink("t", mode)).await;
@@ -109,4 +108,55 @@ async fn into_mysql() {
     check("mariadb", &cases).await;
     let long = [("JSON", "[1.00000000000000000001]", None), ("JSON", "[0.1]", Some("[0.1]"))];
     check("mysql", &[&cases[..], &long].concat()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ClickHouse and chdb"]
+async fn into_clickhouse() {
+    let id = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
+    let cases = [
+        ("UInt8", "256", None),
+        ("UInt8", "-1", None),
+        ("UInt64", "18446744073709551615", Some("18446744073709551615")),
+        ("Float64", "0.30000000000000004", Some("0.30000000000000004")),
+        ("Float64", "-Infinity", Some("-Infinity")),
+        ("Decimal(4, 2)", "1.239", None),
+        ("Decimal(20, 2)", "-1.25", Some("-1.25")),
+        ("Date", "1969-12-31", None),
+        ("Date", "1970-01-01", Some("1970-01-01")),
+        ("Date", "2200-01-01", None),
+        ("DateTime", "2026-03-01 08:00:00", Some("2026-03-01 17:00:00")),
+        ("DateTime", "2026-03-01 08:00:00.5", None),
+        ("DateTime", "2107-01-01 00:00:00", None),
+        ("FixedString(2)", "a", None),
+        ("Enum8('ok' = 1)", "1", None),
+        ("UUID", id, Some(id)),
+        ("UUID", "none", None),
+    ];
+    check("clickhouse", &cases).await;
+    let newer = [
+        ("Date32", "1899-12-31", None),
+        ("Date32", "2299-12-31", Some("2299-12-31")),
+        ("DateTime64(3, 'UTC')", "1900-01-01 00:00:00.001", Some("1900-01-01 00:00:00.001")),
+        ("DateTime64(9)", "2263-01-01 00:00:00", None),
+        ("Int128", "170141183460469231731687303715884105728", None),
+        ("IPv4", "192.0.2.1", Some("192.0.2.1")),
+        ("IPv6", "2001:db8::1", Some("2001:db8::1")),
+    ];
+    check("chdb", &[&cases[..], &newer].concat()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Trino"]
+async fn into_trino() {
+    let cases = [
+        ("decimal(4, 2)", "1.239", None),
+        ("varchar(2)", "abc", None),
+        ("char(3)", "a ", None),
+        ("timestamp(0)", "2026-03-01 08:00:00.5", None),
+        ("json", "[1.00000000000000000001]", None),
+        ("real", "NaN", Some("NaN")),
+        ("array(integer)", "[1, null]", Some("[1,null]")),
+    ];
+    check("trino", &cases).await;
 }

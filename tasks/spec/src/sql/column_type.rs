@@ -38,6 +38,9 @@ impl ColumnType {
         if dialect == Dialect::Sqlite {
             return Self::affinity(&declared);
         }
+        if dialect == Dialect::ClickHouse {
+            return Self::of_clickhouse(&declared);
+        }
         let word = declared.split(['(', ' ', '<']).next().unwrap_or_default();
         let inside = declared.split(['(', ')']).nth(1).unwrap_or_default();
         let mut sizes = inside.split(',').map(|size| size.trim().parse::<usize>().ok());
@@ -81,6 +84,31 @@ impl ColumnType {
             "timestamptz" => Self::Instant(digits),
             "timestamp" if is_mysql || declared.contains(" with ") => Self::Instant(digits),
             "timestamp" | "timestamp_ntz" | "datetime" => Self::DateTime(digits),
+            _ => Self::Any,
+        }
+    }
+
+    fn of_clickhouse(declared: &str) -> Self {
+        let (word, inside) = declared.split_once('(').unwrap_or((declared, ""));
+        let inside = inside.strip_suffix(')').unwrap_or(inside);
+        let mut sizes = inside.split(',').map(|size| size.trim().parse::<usize>().ok());
+        let (size, scale) = (sizes.next().flatten(), sizes.next().flatten());
+        let bits = word.strip_prefix('u').unwrap_or(word).strip_prefix("int");
+        match (word, bits.and_then(|bits| bits.parse::<u32>().ok())) {
+            ("nullable" | "lowcardinality", _) => Self::of_clickhouse(inside),
+            ("simpleaggregatefunction", _) => {
+                Self::of_clickhouse(inside.split_once(", ").unwrap_or_default().1)
+            }
+            ("uint64", _) => Self::Unsigned,
+            (_, Some(bits @ ..=64)) => Self::Integer(bits + u32::from(word.starts_with('u'))),
+            (_, Some(bits)) => Self::Decimal(Some((if bits == 128 { 39 } else { 78 }, 0))),
+            ("bool", _) => Self::Boolean,
+            ("float32", _) => Self::Float,
+            ("float64", _) => Self::Double,
+            ("decimal", _) => Self::Decimal(size.zip(scale)),
+            ("string" | "fixedstring" | "enum8" | "enum16", _) => Self::Text(None),
+            ("date" | "date32", _) => Self::Date,
+            ("datetime" | "datetime64", _) => Self::Instant(size.unwrap_or(0)),
             _ => Self::Any,
         }
     }

@@ -8,6 +8,8 @@ pub enum Dialect {
     MySql,
     Postgres,
     Sqlite,
+    ClickHouse,
+    Trino,
     /// Also used for Spark. Has no parameters, and runs through beeline instead of a session.
     Hive,
 }
@@ -34,6 +36,8 @@ impl Dialect {
             _ => match System::require_one_of(System::DATABASES, connection, scheme)? {
                 System::MySql => Self::MySql,
                 System::Postgres => Self::Postgres,
+                System::ClickHouse => Self::ClickHouse,
+                System::Trino => Self::Trino,
                 _ => Self::Sqlite,
             },
         })
@@ -43,19 +47,31 @@ impl Dialect {
         match self {
             Self::Postgres => ParameterStyle::Numbered,
             Self::MySql | Self::Sqlite => ParameterStyle::Positional,
-            Self::Hive => ParameterStyle::Literal,
+            Self::Hive | Self::ClickHouse | Self::Trino => ParameterStyle::Literal,
         }
     }
 
     pub fn quote(self, name: &str) -> String {
+        if self == Self::ClickHouse {
+            return format!("`{}`", name.replace('\\', r"\\").replace('`', r"\`"));
+        }
         // SQLite treats an unknown double-quoted name as a string.
-        let quote = if self == Self::Postgres { "\"" } else { "`" };
+        let quote = if matches!(self, Self::Postgres | Self::Trino) { "\"" } else { "`" };
         [quote, &name.replace(quote, &quote.repeat(2)), quote].concat()
     }
 
-    /// Quotes `table` or `schema.table`.
+    /// Quotes `table`, `schema.table` or, in Trino, `catalog.schema.table`.
     pub fn table(self, name: &str) -> String {
-        name.trim().splitn(2, '.').map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
+        let parts = if self == Self::Trino { 3 } else { 2 };
+        name.trim().splitn(parts, '.').map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    /// Quotes text for ClickHouse, Trino or SQLite, in which no setting changes how it is read.
+    pub fn string(self, text: &str) -> String {
+        match self {
+            Self::ClickHouse => format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'")),
+            _ => format!("'{}'", text.replace('\'', "''")),
+        }
     }
 
     /// Wraps SQL in parentheses, allowing for a comment on its last line.

@@ -166,7 +166,9 @@ impl LiteralWriter {
             _ if !is_whole_list => self.sql += " NULL ",
             Dialect::Sqlite => {}
             Dialect::MySql => self.sql += "SELECT NULL FROM DUAL WHERE FALSE",
-            Dialect::Hive => self.sql += "SELECT NULL WHERE FALSE",
+            Dialect::Hive | Dialect::Trino => self.sql += "SELECT NULL WHERE FALSE",
+            // ClickHouse leaves NULL out of a list.
+            Dialect::ClickHouse => self.sql += "NULL",
             // The NULL of a subquery would be text, which few columns can be compared with.
             Dialect::Postgres => {
                 let (distance, test) = if self.previous_token(3) == "NOT" {
@@ -217,6 +219,10 @@ impl LiteralWriter {
         let is_finite = f64::try_from(value.clone()).is_ok_and(f64::is_finite);
         let literal = match value.kind() {
             ValueKind::None => "NULL".to_owned(),
+            // Old versions of ClickHouse have no `true`.
+            ValueKind::Bool if self.lexer.dialect == Dialect::ClickHouse => {
+                u8::from(value.is_true()).to_string()
+            }
             ValueKind::Bool => text,
             ValueKind::Number if value.is_integer() || is_finite => text,
             ValueKind::String if is_number(&text) && self.needs_number(later) => text,
@@ -244,15 +250,18 @@ impl LiteralWriter {
             Dialect::Hive => hive::quote(text),
             Dialect::Postgres if text.contains('\\') => format!(" E'{}'", self.escape(text)),
             Dialect::MySql => format!("'{}'", self.escape(text)),
-            _ => format!("'{}'", text.replace('\'', "''")),
+            dialect => dialect.string(text),
         }
     }
 
-    /// Escapes text for a MySQL string or PostgreSQL's `E'…'`.
+    /// Escapes text for a string of MySQL or ClickHouse, or PostgreSQL's `E'…'`.
     fn escape(&self, text: &str) -> String {
         let text = text.replace('\'', "''");
         if self.lexer.dialect == Dialect::MySql {
             return text.replace('\\', BACKSLASH_PLACEHOLDER);
+        }
+        if self.lexer.dialect == Dialect::ClickHouse {
+            return text.replace('\\', r"\\");
         }
         // In an encoding such as GBK, the character before a backslash could swallow it.
         let mut escaped = String::new();

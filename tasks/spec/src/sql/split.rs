@@ -111,6 +111,8 @@ mod tests {
             (Dialect::Postgres, "CREATE TABLE event (begin int)"),
             (Dialect::Sqlite, "CREATE TRIGGER t AFTER INSERT ON [a;] BEGIN DELETE FROM b; END"),
             (Dialect::Sqlite, "BEGIN"),
+            (Dialect::ClickHouse, "SELECT 'a\\';', `\\`;`, $$';$$ /* /* ; */ ; */ # it's;\n+ 1"),
+            (Dialect::Trino, r#"SELECT '\', ";\", a$$ /* /* ; */"#),
         ];
         for (dialect, sql) in cases {
             let script = format!("\u{feff}{sql};\r\n;{sql}; -- the end; really");

@@ -35,7 +35,10 @@ pub struct Lexer {
 
 impl Lexer {
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, has_escapes: matches!(dialect, Dialect::MySql | Dialect::Hive) }
+        Self {
+            dialect,
+            has_escapes: matches!(dialect, Dialect::MySql | Dialect::Hive | Dialect::ClickHouse),
+        }
     }
 
     /// `None` if a quote or a comment is never closed.
@@ -53,10 +56,13 @@ impl Lexer {
     pub fn first(self, sql: &str) -> Option<(Token, usize)> {
         let Self { dialect, has_escapes } = self;
         let (is_mysql, is_postgres) = (dialect == Dialect::MySql, dialect == Dialect::Postgres);
+        let is_clickhouse = dialect == Dialect::ClickHouse;
         let run = |belongs: &dyn Fn(char) -> bool| {
             sql.find(|character| !belongs(character)).unwrap_or(sql.len())
         };
-        let ends_line = |character| character == '\n' || is_postgres && character == '\r';
+        let ends_line = |character| {
+            character == '\n' || (is_postgres || dialect == Dialect::Trino) && character == '\r'
+        };
         let comment_line = || (Token::Comment, run(&|character| !ends_line(character)));
         let code_comment = |start: usize| {
             let version = sql[start..].bytes().take_while(u8::is_ascii_digit).count();
@@ -69,9 +75,10 @@ impl Lexer {
                 comment_line()
             }
             [b'#', ..] if is_mysql => comment_line(),
+            [b'#', b' ' | b'!', ..] | [b'/', b'/', ..] if is_clickhouse => comment_line(),
             [b'/', b'*', b'!', ..] if is_mysql => code_comment(3),
             [b'/', b'*', b'M', b'!', ..] if is_mysql => code_comment(4),
-            [b'/', b'*', ..] => (Token::Comment, comment(sql, is_postgres)?),
+            [b'/', b'*', ..] => (Token::Comment, comment(sql, is_postgres || is_clickhouse)?),
             // In `count(*/* a */)` a comment starts.
             [b'*', b'/', rest @ ..] if is_mysql && !rest.starts_with(b"*") => {
                 (Token::CodeCommentEnd, 2)
@@ -81,10 +88,10 @@ impl Lexer {
                 (Token::Text, quoted(sql, has_escapes)?)
             }
             [b'E' | b'e', b'\'', ..] if is_postgres => (Token::Text, 1 + quoted(&sql[1..], true)?),
-            [b'"', ..] => (Token::QuotedName, quoted(sql, false)?),
-            [b'`', ..] if !is_postgres => (Token::QuotedName, quoted(sql, false)?),
+            [b'"', ..] => (Token::QuotedName, quoted(sql, is_clickhouse)?),
+            [b'`', ..] if !is_postgres => (Token::QuotedName, quoted(sql, is_clickhouse)?),
             [b'[', ..] if dialect == Dialect::Sqlite => (Token::QuotedName, sql.find(']')? + 1),
-            [b'$', ..] if is_postgres && dollar_tag(sql).is_some() => {
+            [b'$', ..] if (is_postgres || is_clickhouse) && dollar_tag(sql).is_some() => {
                 let tag = dollar_tag(sql)?;
                 (Token::DollarText, sql[tag.len()..].find(tag)? + 2 * tag.len())
             }

@@ -1,4 +1,4 @@
-//! The `sql` task: statements on MySQL, PostgreSQL or SQLite.
+//! The `sql` task: statements on a database.
 
 use landfall_connections::{System, Target};
 use schemars::JsonSchema;
@@ -54,6 +54,9 @@ impl TaskType for SqlTask {
     fn validate(&self, validator: &mut Validator<'_>) {
         let dialect = validator.database(&["connection"], &self.connection);
         validator.sql((&self.query, &self.file), &self.connection, dialect);
+        if self.transaction && dialect == Some(Dialect::ClickHouse) {
+            validator.report(&["transaction"], "ClickHouse has no transactions");
+        }
         if let Some(condition) = &self.check {
             validate_check(condition, &[], validator);
         }

@@ -17,8 +17,14 @@ use crate::transfer::Source;
 use crate::validation::Validator;
 use crate::{ProcessSpec, WaitProgress};
 
-pub(super) const SQL_SYSTEMS: &[System] =
-    &[System::MySql, System::Postgres, System::Sqlite, System::Hive];
+pub(super) const SQL_SYSTEMS: &[System] = &[
+    System::MySql,
+    System::Postgres,
+    System::Sqlite,
+    System::ClickHouse,
+    System::Trino,
+    System::Hive,
+];
 const ONE_CONDITION_ERROR: &str = "give one of `file`, `partition`, `query` and `url`";
 
 /// Waits for something outside Landfall. It holds no slot between polls.

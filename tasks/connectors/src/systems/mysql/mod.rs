@@ -8,3 +8,4 @@ mod values;
 mod zone;
 
 pub use self::session::MySql;
+pub use self::values::keeps_json_numbers;

@@ -84,8 +84,8 @@ fn is_label(text: &str, label: &str) -> bool {
     text == label || shown.eq(label.chars())
 }
 
-/// MySQL keeps a JSON number as an integer of 64 bits, or as a double.
-fn keeps_json_numbers(json: &str) -> bool {
+/// MySQL and Trino keep a JSON number as an integer of 64 bits, or as a double.
+pub fn keeps_json_numbers(json: &str) -> bool {
     let tokens = JSON_TOKEN.find_iter(json).map(|token| token.as_str());
     tokens.filter(|token| !token.starts_with('"')).all(|number| {
         let as_double = |real: f64| {

@@ -23,9 +23,11 @@ impl ScriptDialect {
     /// The dialect with the same quotes and comments, by which a script is split.
     pub(crate) fn lexing(self) -> Dialect {
         match self {
-            Self::Hive | Self::Spark | Self::ClickHouse => Dialect::Hive,
+            Self::Hive | Self::Spark => Dialect::Hive,
+            Self::ClickHouse => Dialect::ClickHouse,
+            Self::Trino => Dialect::Trino,
             Self::MySql => Dialect::MySql,
-            Self::Generic | Self::Postgres | Self::Trino => Dialect::Postgres,
+            Self::Generic | Self::Postgres => Dialect::Postgres,
             Self::Sqlite => Dialect::Sqlite,
         }
     }
@@ -52,6 +54,8 @@ impl From<Dialect> for ScriptDialect {
             Dialect::MySql => Self::MySql,
             Dialect::Postgres => Self::Postgres,
             Dialect::Sqlite => Self::Sqlite,
+            Dialect::ClickHouse => Self::ClickHouse,
+            Dialect::Trino => Self::Trino,
             Dialect::Hive => Self::Hive,
         }
     }

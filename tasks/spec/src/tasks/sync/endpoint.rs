@@ -11,6 +11,8 @@ pub const STORES: &[System] = &[
     System::MySql,
     System::Postgres,
     System::Sqlite,
+    System::ClickHouse,
+    System::Trino,
     System::Hive,
     System::Elasticsearch,
     System::HBase,
