@@ -10,13 +10,14 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_connections::{Connection, Masker};
+use minijinja::value::Serde;
 
 use crate::items::typed_item;
 use crate::preparation::{Preparation, SecretReader};
 use crate::template::RunValues;
 use crate::{
     Action, Env, EnvValue, ITEM, ItemValue, LostRun, Outputs, Params, ProcessSpec,
-    SECRET_VARIABLES, SavedCheckpoints, item_text,
+    SECRET_VARIABLES, SavedCheckpoints,
 };
 
 /// One execution of a task. Start from [`Attempt::new`], and set the fields that are known.
@@ -112,7 +113,8 @@ impl Attempt {
     pub fn prepare(&self, read_secret: SecretReader<'_>) -> Result<(ProcessSpec, Masker), String> {
         let Self { workflow, task, run, zone, params, .. } = self;
         let Self { number, tick, period_start, period_end, ds, .. } = *self;
-        let item = self.item().map(|item| minijinja::Value::from(minijinja::value::Serde(item)));
+        let item = self.item();
+        let template_item = item.as_ref().map(|item| minijinja::Value::from(Serde(item)));
         let mut preparation = Preparation {
             run: RunValues {
                 workflow,
@@ -125,9 +127,10 @@ impl Attempt {
                 ds,
                 zone,
                 params,
-                item: item.as_ref(),
+                item: template_item.as_ref(),
                 events: &self.events,
             },
+            item: item.as_ref(),
             upstream_outputs: &self.upstream_outputs,
             connections: &self.connections,
             owner: self.owner.as_deref(),
@@ -162,11 +165,7 @@ impl Attempt {
             env.push((name.clone(), preparation.value(&format!("variable {name}"), value)?));
         }
         let mut process = self.action.task().prepare(preparation)?;
-        env.extend(preparation.attempt_variables().map(|(name, value)| (name.to_owned(), value)));
-        env.extend(self.item().map(|item| ("LANDFALL_ITEM".to_owned(), item_text(&item))));
-        for (key, value) in self.events.last().into_iter().flatten() {
-            env.push((format!("LANDFALL_EVENT_{}", key.to_uppercase()), value.clone()));
-        }
+        env.extend(preparation.attempt_variables());
         if let Some(shared) = &mut process.shared {
             let secrets = self.env.iter().filter(|(_, value)| matches!(value, EnvValue::Secret(_)));
             let secrets = Vec::from_iter(secrets.map(|(name, _)| name.as_str())).join(",");

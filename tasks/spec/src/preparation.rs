@@ -15,7 +15,7 @@ use minijinja::Value;
 use crate::template::{self, Piece, RunValues, TemplateError, local_time};
 use crate::transfer::JobIdentity;
 use crate::validation::{QUERY_OR_FILE_ERROR, access_denied, path_in_project, secret_denial};
-use crate::{Env, EnvValue, Outputs, Params, SavedCheckpoints};
+use crate::{Env, EnvValue, ItemValue, Outputs, Params, SavedCheckpoints, item_text};
 
 /// Reads a secret as the task's user. Relative paths are resolved against the given folder.
 pub type SecretReader<'a> = &'a dyn Fn(&SecretSource, &Path) -> Result<Secret, SecretError>;
@@ -23,6 +23,7 @@ pub type SecretReader<'a> = &'a dyn Fn(&SecretSource, &Path) -> Result<Secret, S
 /// The context in which a task type prepares an attempt.
 pub(crate) struct Preparation<'a> {
     pub run: RunValues<'a>,
+    pub item: Option<&'a ItemValue>,
     pub upstream_outputs: &'a BTreeMap<String, Outputs>,
     pub connections: &'a BTreeMap<String, Connection>,
     pub owner: Option<&'a str>,
@@ -167,9 +168,9 @@ impl<'a> Preparation<'a> {
         }
     }
 
-    pub fn attempt_variables(&self) -> [(&'static str, String); 9] {
+    pub fn attempt_variables(&self) -> Vec<(String, String)> {
         let zone = self.run.zone;
-        [
+        let own = [
             ("LANDFALL_WORKFLOW", self.run.workflow.to_owned()),
             ("LANDFALL_TASK", self.run.task.to_owned()),
             ("LANDFALL_RUN", self.run.run.to_owned()),
@@ -179,6 +180,12 @@ impl<'a> Preparation<'a> {
             ("LANDFALL_PERIOD_START", local_time(self.run.period_start, zone)),
             ("LANDFALL_PERIOD_END", local_time(self.run.period_end, zone)),
             ("LANDFALL_TIMEZONE", self.zone()),
-        ]
+        ];
+        let item = self.item.map(|item| ("LANDFALL_ITEM", item_text(item)));
+        let own = own.into_iter().chain(item).map(|(name, value)| (name.to_owned(), value));
+        let event = self.run.events.last().into_iter().flatten();
+        let event = event
+            .map(|(key, value)| (format!("LANDFALL_EVENT_{}", key.to_uppercase()), value.clone()));
+        own.chain(event).collect()
     }
 }

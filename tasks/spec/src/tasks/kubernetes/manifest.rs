@@ -147,7 +147,7 @@ fn variables(
             }
         }
     }
-    env.extend(preparation.attempt_variables().map(|(name, value)| plain(name, &value)));
+    env.extend(preparation.attempt_variables().iter().map(|(name, value)| plain(name, value)));
     env.push(plain("LANDFALL_OUTPUT", OUTPUT_PATH));
     Ok((env, secrets))
 }
