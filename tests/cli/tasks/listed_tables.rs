@@ -3,14 +3,26 @@
 use serde_json::json;
 
 use super::sql::{Databases, on_each_database};
+use super::warehouse_sql::on_warehouses;
 use crate::sandbox::Sandbox;
 
 on_each_database!(patterns_pick_tables_and_no_views);
 
+on_warehouses!([clickhouse: "clickhouse", clickhouse_chdb: "chdb", trino: "trino"]: a_warehouse_lists_its_tables);
+
+async fn a_warehouse_lists_its_tables(kind: &str) {
+    patterns_pick_tables_and_no_views(kind).await;
+}
+
 async fn patterns_pick_tables_and_no_views(kind: &str) {
     let mut databases = Databases::open(&[kind]).await;
     let tables = ["orders", "order_lines", "order_tmp", "users", "landfall_receipts"];
-    let script = tables.map(|name| format!("CREATE TABLE {name} (id INTEGER);")).concat();
+    let columns = if matches!(kind, "clickhouse" | "chdb") {
+        "(id Int32) ENGINE = Log"
+    } else {
+        "(id INTEGER)"
+    };
+    let script = tables.map(|name| format!("CREATE TABLE {name} {columns};")).concat();
     databases.rows(kind, &(script + "CREATE VIEW order_view AS SELECT * FROM orders")).await;
     let list = |tables: &str| {
         let from = json!({"connection": kind, "tables": tables, "except_tables": "*_tmp"});

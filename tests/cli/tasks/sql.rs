@@ -320,3 +320,10 @@ async fn a_connection_serves_only_its_owners_and_never_a_test_run() {
     databases.worker.succeed(by("trade")).await;
     assert!(databases.worker.sandbox.path("mart.db").exists());
 }
+
+#[tokio::test]
+async fn a_sqlite_query_is_repeated_after_its_table_gains_a_column() {
+    let script = "CREATE TABLE t AS SELECT 1 AS a; SELECT * FROM t;
+                  ALTER TABLE t ADD COLUMN b DEFAULT 2; SELECT * FROM t";
+    assert_eq!(Databases::open(&["sqlite"]).await.rows("sqlite", script).await, ["1|2"]);
+}

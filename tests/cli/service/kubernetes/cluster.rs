@@ -135,7 +135,8 @@ impl Cluster {
     pub async fn pod(&self, task: &str, attempt: u32) -> Value {
         let is_wanted = |pod: &Value| {
             let labels = &pod["metadata"]["labels"];
-            labels["landfall/task"] == task && labels["landfall/attempt"] == attempt.to_string()
+            labels["landfall/task"] == task
+                && labels["landfall/attempt"] == attempt.to_string().as_str()
         };
         eventually("a pod", async || self.list("pods").await.into_iter().find(is_wanted)).await
     }

@@ -1,9 +1,10 @@
 //! Sessions on an SQLite file.
 
+use std::future::ready;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use landfall_connections::Target;
 use landfall_spec::sql::{Dialect, Statement};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteQueryResult, SqliteRow};
@@ -11,8 +12,9 @@ use sqlx::{ConnectOptions, Connection, Executor, Row, TypeInfo, ValueRef};
 
 use super::profile::PROFILE;
 use crate::database::{
-    BoxedSession, CancelHandle, Database, Profile, QueryEvents, Session, SessionPurpose,
-    ShareSnapshot, SqlFuture, Transaction, bind, describe, error_message, query_events,
+    BoxedSession, CancelHandle, Database, Profile, QueryEvent, QueryEvents, Session,
+    SessionPurpose, ShareSnapshot, SqlFuture, Transaction, bind, describe, error_message,
+    query_events,
 };
 use crate::{Cell, Column, ColumnType, Result};
 
@@ -66,9 +68,11 @@ async fn connect(target: &Target, purpose: SessionPurpose<'_>) -> sqlx::Result<B
 
 impl Session for SqliteConnection {
     fn run<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, QueryEvents<'a>> {
-        let stream = self.fetch_many(bind::<sqlx::Sqlite>(&statement.sql, &statement.values));
-        async { Ok(query_events(stream, SqliteQueryResult::rows_affected, |_| (), cell)) }
-            .boxed_local()
+        // A statement that the driver has cached keeps its columns, even if its table has changed.
+        let query = bind::<sqlx::Sqlite>(&statement.sql, &statement.values);
+        let stream = self.fetch_many(query.persistent(!statement.values.is_empty()));
+        let events = query_events(stream, SqliteQueryResult::rows_affected, |_| (), cell);
+        async { Ok(fail_if_cut_short(events)) }.boxed_local()
     }
 
     fn columns<'a>(&'a mut self, statement: &'a Statement) -> SqlFuture<'a, Vec<Column>> {
@@ -87,6 +91,23 @@ impl Session for SqliteConnection {
     fn close(self: Box<Self>) -> SqlFuture<'static, ()> {
         Connection::close(*self).boxed_local()
     }
+}
+
+/// The driver's thread dies if another connection has added a column to a query's table since this
+/// one read the schema. The result then just ends, and must not be taken for an empty one.
+fn fail_if_cut_short(events: QueryEvents<'_>) -> QueryEvents<'_> {
+    let mut is_done = false;
+    let checked = events.map(Some).chain(stream::iter([None])).filter_map(move |event| {
+        let was_done =
+            std::mem::replace(&mut is_done, !matches!(event, Some(Ok(QueryEvent::Row { .. }))));
+        let message = "the result was cut short, probably because its table was altered; try again";
+        ready(
+            event.or_else(|| {
+                (!was_done).then(|| Err(sqlx::Error::InvalidArgument(message.to_owned())))
+            }),
+        )
+    });
+    checked.boxed_local()
 }
 
 fn cell(row: &SqliteRow, index: usize, (): ()) -> sqlx::Result<Cell> {
