@@ -25,7 +25,8 @@ on_warehouses!([clickhouse: "clickhouse", clickhouse_chdb: "chdb", trino: "icebe
 on_warehouses!([clickhouse: "clickhouse", clickhouse_chdb: "chdb"]:
     half_an_append_is_completed,
     what_cannot_be_safe_is_refused,
-    replaces_of_one_partition_take_turns
+    replaces_of_one_partition_take_turns,
+    a_replace_swaps_only_partitions_that_can_hold_no_other_rows
 );
 
 /// The source `orders` in SQLite, with rows in two months, and the empty sink `t`.
@@ -239,6 +240,27 @@ async fn what_cannot_be_safe_is_refused(kind: &str) {
     copy(kind, json!({"table": "t"})).run(databases).await;
     assert_eq!(contents(databases, kind, "seen").await, "1|a 2|NULL 3|c");
     assert_eq!(contents(databases, kind, "strict").await, "");
+}
+
+async fn a_replace_swaps_only_partitions_that_can_hold_no_other_rows(kind: &str) {
+    let databases = &mut open(kind).await;
+    let daily = "CREATE TABLE daily (id Int32, ds Date, note Nullable(String)) ENGINE = MergeTree PARTITION BY ds ORDER BY id";
+    databases.rows(kind, daily).await;
+    for (table, mutations) in [("daily", "0"), ("t", "1")] {
+        copy(kind, json!({"table": table, "mode": "replace"})).run(databases).await;
+        let mut day = copy(
+            kind,
+            json!({"table": table, "mode": "replace", "partition": {"ds": "2026-01-01"}}),
+        );
+        day.task["sync"]["from"] =
+            json!({"connection": "sqlite", "query": "SELECT 4 AS id, 'd' AS note"});
+        day.run(databases).await;
+        assert_eq!(contents(databases, kind, table).await, "2|NULL 3|c 4|d");
+        let query = format!(
+            "SELECT count() FROM system.mutations WHERE database = currentDatabase() AND table = '{table}'"
+        );
+        assert_eq!(databases.rows(kind, &query).await, [mutations]);
+    }
 }
 
 async fn replaces_of_one_partition_take_turns(kind: &str) {

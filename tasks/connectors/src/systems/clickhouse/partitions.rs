@@ -3,7 +3,7 @@
 //! One ALTER names all of them. The server finishes it even if the task dies, and each partition
 //! changes at once.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,8 +22,8 @@ const PARTITION_ID: &str = "splitByChar('_', _part)[1]";
 const LOCK_IDLE_LIMIT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// For each partition, a value that changes with any insert or mutation, but not with a merge.
-type Versions = BTreeMap<String, String>;
+/// By id.
+type Partitions = BTreeSet<String>;
 
 pub struct Publisher {
     pub client: Rc<Client>,
@@ -45,35 +45,76 @@ impl Publisher {
     /// Adds the staged partitions, and returns those that already had rows.
     pub async fn attach(&self, stage: &str) -> sqlx::Result<Vec<String>> {
         self.locked(async || {
-            let (old, staged) = (self.versions(&self.name).await?, self.versions(stage).await?);
-            self.alter(stage, &staged, &Versions::new()).await?;
-            Ok(staged.into_keys().filter(|id| old.contains_key(id)).collect())
+            let (old, staged) = (self.partitions(&self.name).await?, self.partitions(stage).await?);
+            self.alter(stage, &staged, &Partitions::new()).await?;
+            Ok(staged.into_iter().filter(|id| old.contains(id)).collect())
         })
         .await
     }
 
-    /// Replaces the rows in `scope`. The other rows of their partitions are staged too.
-    pub async fn replace(&self, stage: &str, scope: Option<&str>) -> sqlx::Result<()> {
+    /// Replaces the rows in `scope`, or else all rows.
+    pub async fn replace(
+        &self,
+        stage: &str,
+        scope: Option<&str>,
+        partition_key: &str,
+    ) -> sqlx::Result<()> {
         self.locked(async || {
-            let mut replaced = self.versions(&self.name).await?;
+            let (mut replaced, staged) =
+                (self.partitions(&self.name).await?, self.partitions(stage).await?);
             if let Some(scope) = scope {
                 let table = DIALECT.table(&self.name);
                 let query = format!("SELECT DISTINCT {PARTITION_ID} FROM {table} WHERE {scope}");
-                let ids = self.run(&query).await?.concat();
-                self.stage_other_rows(stage, scope, &ids).await?;
-                let now = self.versions(&self.name).await?;
-                if ids.iter().any(|id| now.get(id) != replaced.get(id)) {
-                    return Err(refusal(format!(
-                        "something else wrote to the same partitions of `{}` meanwhile, so nothing \
-                         is replaced",
-                        self.name
-                    )));
+                replaced = self.run(&query).await?.concat().into_iter().collect();
+                if !replaced.is_empty()
+                    && !self.selects_whole_partitions(scope, partition_key).await
+                {
+                    return self.replace_rows(stage, &staged, scope).await;
                 }
-                replaced.retain(|id, _| ids.contains(id));
             }
-            self.alter(stage, &self.versions(stage).await?, &replaced).await
+            self.alter(stage, &staged, &replaced).await
         })
         .await
+    }
+
+    /// Whether the server can evaluate a condition from the partition key alone.
+    async fn selects_whole_partitions(&self, scope: &str, partition_key: &str) -> bool {
+        let columns = partition_key.strip_prefix('(').and_then(|key| key.strip_suffix(')'));
+        let (columns, table) = (columns.unwrap_or(partition_key), DIALECT.table(&self.name));
+        let query = format!("SELECT 1 FROM (SELECT {columns} FROM {table} LIMIT 0) WHERE {scope}");
+        self.run(&query).await.is_ok()
+    }
+
+    /// Swapping a partition would lose the other rows that reach it meanwhile, so this deletes. A
+    /// mutation changes only the parts that are older than it, so the new ones can follow at once.
+    async fn replace_rows(
+        &self,
+        stage: &str,
+        staged: &Partitions,
+        scope: &str,
+    ) -> sqlx::Result<()> {
+        let table = DIALECT.table(&self.name);
+        self.run(&format!("ALTER TABLE {table} DELETE WHERE ifNull({scope}, 0)")).await?;
+        self.alter(stage, staged, &Partitions::new()).await?;
+        let open = format!(
+            "FROM system.mutations WHERE {} AND NOT is_done",
+            is_table(&self.name, "table")
+        );
+        let ids = self.run(&format!("SELECT mutation_id {open}")).await?.concat().join("', '");
+        let awaited = format!("{open} AND mutation_id IN ('{ids}')");
+        while !self.run(&format!("SELECT 1 {awaited}")).await?.is_empty() {
+            // Old versions do not say why a mutation is stuck.
+            let reasons = self.run(&format!("SELECT latest_fail_reason {awaited}")).await;
+            let reason = reasons.unwrap_or_default().concat().concat();
+            if !reason.is_empty() {
+                return Err(refusal(format!(
+                    "`{}` has the new rows, but the server has not yet deleted the old ones: {reason}",
+                    self.name
+                )));
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
     }
 
     /// Merges partitions, so that a query without FINAL sees one row for each key.
@@ -109,46 +150,26 @@ impl Publisher {
         Ok(())
     }
 
-    pub async fn versions(&self, table: &str) -> sqlx::Result<Versions> {
+    pub async fn partitions(&self, table: &str) -> sqlx::Result<Partitions> {
         let query = format!(
-            "SELECT partition_id, max(max_block_number), max(data_version * (data_version > max_block_number))
-             FROM system.parts WHERE {} AND active GROUP BY partition_id",
+            "SELECT DISTINCT partition_id FROM system.parts WHERE {} AND active",
             is_table(table, "table")
         );
-        Ok(self
-            .run(&query)
-            .await?
-            .into_iter()
-            .map(|row| (row[0].clone(), row[1..].join(" ")))
-            .collect())
+        Ok(self.run(&query).await?.concat().into_iter().collect())
     }
 
-    async fn stage_other_rows(&self, stage: &str, scope: &str, ids: &[String]) -> sqlx::Result<()> {
-        if ids.is_empty() {
-            return Ok(());
-        }
-        let stored = format!(
-            "SELECT name FROM system.columns WHERE {} AND default_kind NOT IN ('ALIAS', 'EPHEMERAL')",
-            is_table(&self.name, "table")
-        );
-        let names: Vec<_> =
-            self.run(&stored).await?.iter().map(|row| DIALECT.quote(&row[0])).collect();
-        let (names, ids) = (names.join(", "), ids.join("', '"));
-        let [stage, table] = [stage, &self.name].map(|name| DIALECT.table(name));
-        let sql = format!(
-            "INSERT INTO {stage} ({names}) SELECT {names} FROM {table}
-             WHERE {PARTITION_ID} IN ('{ids}') AND NOT ifNull({scope}, 0)"
-        );
-        self.run(&sql).await.map(drop)
-    }
-
-    async fn alter(&self, stage: &str, staged: &Versions, replaced: &Versions) -> sqlx::Result<()> {
+    async fn alter(
+        &self,
+        stage: &str,
+        staged: &Partitions,
+        replaced: &Partitions,
+    ) -> sqlx::Result<()> {
         let stage = DIALECT.table(stage);
-        let added = staged.keys().map(|id| {
-            let verb = if replaced.contains_key(id) { "REPLACE" } else { "ATTACH" };
+        let added = staged.iter().map(|id| {
+            let verb = if replaced.contains(id) { "REPLACE" } else { "ATTACH" };
             format!("{verb} PARTITION ID '{id}' FROM {stage}")
         });
-        let emptied = replaced.keys().filter(|id| !staged.contains_key(*id));
+        let emptied = replaced.difference(staged);
         let changes: Vec<_> =
             added.chain(emptied.map(|id| format!("DROP PARTITION ID '{id}'"))).collect();
         if !changes.is_empty() {

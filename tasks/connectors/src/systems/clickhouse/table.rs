@@ -106,7 +106,7 @@ impl Table {
 
     /// Leaves the last of each key's rows in the staging table.
     async fn merge_stage(&self, stage: &Stage) -> sqlx::Result<()> {
-        let ids = self.publisher.versions(&stage.name).await?.into_keys();
+        let ids = self.publisher.partitions(&stage.name).await?;
         self.publisher.merge(&stage.name, ids).await
     }
 
@@ -216,7 +216,7 @@ impl StagedTable for Table {
             if !stage.key.is_empty() {
                 self.merge_stage(stage).await?;
             }
-            self.publisher.replace(&stage.name, scope).await
+            self.publisher.replace(&stage.name, scope, &self.partition_key).await
         })
     }
 
