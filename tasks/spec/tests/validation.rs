@@ -222,6 +222,8 @@ fn a_containers_keys_are_checked() {
         (with("args", json!(["{{ dss }}"])), "did you mean `ds`"),
         (with("namespace", json!("../etl")), "lower-case letters"),
         (with("resources", json!({"limits": {"memory": "2GB"}})), "no quantity"),
+        (with("resources", json!({"limits": {"memory": "512m"}})), "thousandths of a byte"),
+        (with("command", json!("python run.py")), "the name of one program"),
         (with("resources", json!({"requests": {"cpu": 1}, "limits": {"cpu": "500m"}})), "above"),
         (with("secrets", json!([{"name": "db", "env": "PASSWORD"}])), "needs the `key`"),
         (with("pod", json!({"restartPolicy": "Always"})), "Landfall sets `restartPolicy`"),

@@ -63,3 +63,54 @@ async fn a_schema_is_copied_table_by_table_and_a_second_run_doubles_nothing() {
     assert_eq!(counts, (2, 1, 7));
     assert!(sandbox.output(&["export", "."]).contains("copy[page views]"));
 }
+
+#[tokio::test]
+async fn no_table_is_overwritten_or_doubled_by_a_default() {
+    let sandbox = Sandbox::with(&[
+        (
+            "landfall.yaml",
+            "connections: {shop: {url: 'sqlite:shop.db'}, mart: {url: 'sqlite:mart.db'}}",
+        ),
+        ("shop.db", ""),
+        ("mart.db", ""),
+    ]);
+    let open = async |name| {
+        landfall_testing::connect(&format!("sqlite://{}", sandbox.path(name).display())).await
+    };
+    let tables = "CREATE TABLE mine AS SELECT 1 AS id; CREATE TABLE \"a.b\" AS SELECT 1 AS id";
+    landfall_testing::execute(&mut open("shop.db").await, tables).await;
+    landfall_testing::execute(&mut open("mart.db").await, "CREATE TABLE mine AS SELECT 7 AS id")
+        .await;
+    let run = |from: &str, to: &str| {
+        let sync = format!("{{from: {{connection: shop, {from}}}, to: {{connection: {to}}}}}");
+        sandbox.write("workflows/all.yaml", format!("tasks: {{copy: {{sync: {sync}}}}}"));
+        sandbox.run(&["run", ".", "all"])
+    };
+    assert_eq!(run("table: mine", "mart, table: keyless").status, 0);
+    for (from, to, cause) in [
+        ("table: mine", "mart, table: keyless", "would double its rows"),
+        ("tables: mine", "mart", "no copy created the table `mine`"),
+        ("tables: mine, where: id > 1", "shop, mode: replace", "would be copied onto itself"),
+        ("tables: 'a*'", "mart", "`a.b` would be read as a schema's table"),
+        ("tables: [mine, yuors]", "mart", "matches `yuors`"),
+    ] {
+        let ran = run(from, to);
+        assert!(ran.status == 1 && ran.stderr.contains(cause), "{from}: {}", ran.stderr);
+    }
+    let rows = "SELECT id, (SELECT count(*) FROM keyless) FROM mine";
+    let rows: Vec<(i64, i64)> =
+        sqlx::query_as(rows).fetch_all(&mut open("mart.db").await).await.unwrap();
+    assert_eq!(rows, [(7, 1)]);
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL and PostgreSQL"]
+async fn names_that_a_sink_would_confuse_are_refused() {
+    let mut databases = Databases::open(&["mysql", "postgres"]).await;
+    databases.rows("mysql", "CREATE TABLE Users (id INT); CREATE TABLE users (id INT)").await;
+    let list = json!({"sync": {"from": {"connection": "mysql", "tables": "*"}, "to": {"connection": "postgres"}}});
+    databases.expect_failure(&list, "differ only in case").await;
+    let to = json!({"connection": "postgres", "table": "x".repeat(64)});
+    let copy = json!({"sync": {"from": {"connection": "mysql", "table": "users"}, "to": to}});
+    databases.expect_failure(&copy, "would cut the name").await;
+}

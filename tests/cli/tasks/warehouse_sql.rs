@@ -93,7 +93,7 @@ async fn an_error_after_many_rows_fails_the_task(kind: &str) {
 async fn a_wait_and_a_probe_see_the_table(kind: &str) {
     let databases = &mut Databases::open(&[kind]).await;
     create(databases, kind, "t", "MergeTree").await;
-    let wait = json!({"wait": {"connection": kind, "query": "SELECT count(*) > 0 FROM t"}});
+    let wait = json!({"wait": {"connection": kind, "query": "SELECT max(ds) FROM t"}});
     assert!(databases.expect_success(&wait).await.wait.unwrap().again_at.is_some());
     databases.rows(kind, "INSERT INTO t SELECT 1, CAST('2026-01-01' AS Date), 'a'").await;
     assert_eq!(databases.expect_success(&wait).await.wait.unwrap().again_at, None);

@@ -16,6 +16,7 @@ mod scope;
 
 use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
+use landfall_scheduler::fan_out::split_item_name;
 use landfall_spec::{Action, FULL_REFRESH};
 use landfall_store::{Boost, Change, Instance, Origin, Repair, Run, RunKey, RunParams};
 
@@ -264,7 +265,9 @@ fn check_params(version: &WorkflowVersion, params: &RunParams) -> Result<(), Ref
 fn check_refreshed_tasks(version: &WorkflowVersion, tasks: &str) -> Result<(), Refusal> {
     let workflow = &version.workflow;
     for name in tasks.split(',') {
-        let position = workflow.tasks.iter().position(|task| task.name == name);
+        let list = split_item_name(name).map(|(list, _)| list);
+        let position = (workflow.tasks.iter())
+            .position(|task| task.name == name || task.fans_out() && Some(&*task.name) == list);
         let position = position.ok_or_else(|| Refusal::no_task(&workflow.name, name))?;
         if !version
             .details(position)

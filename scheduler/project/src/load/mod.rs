@@ -9,6 +9,7 @@ mod defaults;
 mod fan_out;
 mod files;
 mod links;
+mod listed_sinks;
 pub(crate) mod meta;
 mod names;
 mod observed;
@@ -140,6 +141,7 @@ fn load_with(
         report.warn(FileId::SETTINGS.whole(), "the project has no workflows", hint);
     }
     names::check(&drafts, &report);
+    listed_sinks::check(&drafts, &report);
     let (mut graph, unresolved) = links::resolve(&mut drafts, &report);
     for draft in &mut drafts {
         validate_actions(draft, files, &shared, &report);

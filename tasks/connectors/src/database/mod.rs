@@ -26,7 +26,9 @@ pub use self::error::error_message;
 pub(crate) use self::error::{OnTarget, bad_value, is_data_error};
 pub(crate) use self::http::{ServerError, path_parts, refusal, transport_error};
 pub(crate) use self::literals::with_literals;
-pub(crate) use self::new_tables::{NewColumn, NewTable, TABLE_COMMENT, TableRules, upserts_by_key};
+pub(crate) use self::new_tables::{
+    MAX_POSTGRES_NAME_BYTES, NewColumn, NewTable, TABLE_COMMENT, TableRules, upserts_by_key,
+};
 pub(crate) use self::profile::Profile;
 pub(crate) use self::receipts::Receipt;
 pub use self::session::{BoxedSession, Database, Session, SessionPurpose};

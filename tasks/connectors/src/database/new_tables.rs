@@ -11,6 +11,9 @@ use crate::{Column, ColumnType};
 /// The comment of a table that a copy created. Later copies look for it, so it must not change.
 pub const TABLE_COMMENT: &str = "Created by a Landfall sync";
 
+/// PostgreSQL cuts a longer name, and only says so in a notice.
+pub const MAX_POSTGRES_NAME_BYTES: usize = 63;
+
 /// A type's words and sizes, with nothing that could end a column's definition.
 static PLAIN_TYPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^[\w ]+(\(\d+(, ?-?\d+)?\))?[\w ]*(\[\])*$").expect("it is valid")

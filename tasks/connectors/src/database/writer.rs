@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 
 use jiff::tz::TimeZone;
 use landfall_spec::json;
-use landfall_spec::sql::Statement;
+use landfall_spec::sql::{Dialect, Statement};
 use landfall_spec::transfer::{Mode, Sink};
 
 use super::error::format_error;
 use super::{
-    Conditions, Database, Insertion, NewColumn, NewTable, OnTarget, Receipt, Session,
-    SessionPurpose, SessionZone, bad_value, column_list, error_message,
+    Conditions, Database, Insertion, MAX_POSTGRES_NAME_BYTES, NewColumn, NewTable, OnTarget,
+    Receipt, Session, SessionPurpose, SessionZone, bad_value, column_list, error_message,
 };
 use crate::pipeline::{BadRows, SinkWriter};
 use crate::row::{ValueRules, column_index, match_columns, pick};
@@ -96,6 +96,12 @@ impl<'a> TableWriter<'a> {
     }
 
     pub async fn create_table(&mut self, columns: &[NewColumn<'_>], key: &[Column]) -> Result<()> {
+        let name = self.sink.name.rsplit('.').next().unwrap_or_default();
+        if self.session.dialect() == Dialect::Postgres && name.len() > MAX_POSTGRES_NAME_BYTES {
+            return Err(format!(
+                "PostgreSQL would cut the name `{name}` to 63 bytes, which another table may share"
+            ));
+        }
         let definitions = columns.iter().map(|column| self.definition(column));
         let columns = definitions.collect::<Result<Vec<_>>>()?.join(", ");
         let key = column_list(self.session.dialect(), key);

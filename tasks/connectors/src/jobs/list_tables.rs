@@ -1,6 +1,6 @@
 //! Lists the tables that a `sync` task's `tables` match.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use landfall_spec::JobReport;
 use landfall_spec::sql::Statement;
@@ -34,7 +34,9 @@ pub async fn run(job: &ListTablesJob, context: &JobContext, report: &mut JobRepo
         }
         schemas.insert(schema);
     }
-    if tables.is_empty() {
+    // A pattern that matches nothing is probably misspelt.
+    let matched = BTreeSet::from_iter(tables.iter().flat_map(|table| patterns.matches(table)));
+    if let Some(unmatched) = (0..job.patterns.len()).find(|pattern| !matched.contains(pattern)) {
         let schema = job
             .schema
             .as_ref()
@@ -43,10 +45,19 @@ pub async fn run(job: &ListTablesJob, context: &JobContext, report: &mut JobRepo
             none if none.is_empty() => "it shows no tables at all".to_owned(),
             names => format!("it has tables in `{names}`"),
         };
-        let patterns = job.patterns.join("` or `");
+        let pattern = &job.patterns[unmatched];
         return Err(format!(
-            "no table{schema} matches `{patterns}` on `{}`; {schemas}",
+            "no table{schema} matches `{pattern}` on `{}`; {schemas}",
             target.name
+        ));
+    }
+    let mut folded = HashMap::new();
+    if let Some((one, other)) =
+        tables.iter().find_map(|table| Some((folded.insert(table.to_lowercase(), table)?, table)))
+    {
+        return Err(format!(
+            "`{one}` and `{other}` differ only in case, so they could be copied to one table; list \
+             them under `except_tables`, and copy each with a task of its own"
         ));
     }
     tables.iter().for_each(|table| println!("{table}"));

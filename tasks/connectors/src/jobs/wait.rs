@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use landfall_connections::System;
 use landfall_spec::tasks::wait::{WaitCondition, WaitJob};
 use landfall_spec::{JobReport, WaitProgress};
 use reqwest::Method;
@@ -58,6 +59,14 @@ async fn poll(
             let mut first = None;
             visit_rows(source, context, |_, row| Ok(_ = first.get_or_insert(row))).await?;
             let text = first.and_then(|row| row.first().and_then(Cell::text));
+            // In ClickHouse, the latest date of no rows is the start of 1970 in some zone, not NULL.
+            let is_clickhouse = source.targets[0].system() == Some(System::ClickHouse);
+            let is_zero_date = |value: &str| {
+                ["1970-01-01", "1969-12-31", "0000-00-00"]
+                    .iter()
+                    .any(|zero| value.starts_with(zero))
+            };
+            let text = text.filter(|value| !(is_clickhouse && is_zero_date(value)));
             let is_true = text
                 .as_ref()
                 .is_some_and(|value| !matches!(&**value, "" | "false") && value.parse() != Ok(0.0));

@@ -31,6 +31,12 @@ impl CopyAttempt<'_> {
             self.create_table(&plan, &mut writer).await?;
         }
         let is_created = writer.is_created_by_copy().await?;
+        if sink.takes_only_own_table && !is_created {
+            return Err(format!(
+                "no copy created the table `{}`, so its rows are kept; give a `mode`, or another `table`",
+                sink.name
+            ));
+        }
         // An append to a table with the source's key would fail at the first row that comes again.
         let has_key = writer.table_columns().iter().any(|column| column.is_key);
         if is_created && has_key && sink.has_default_mode {
@@ -103,6 +109,13 @@ impl CopyAttempt<'_> {
         writer: &mut TableWriter<'_>,
     ) -> Result<SourceShape> {
         let transfer = self.transfer;
+        if is_created && self.repeats_whole_table() && !writer.is_empty().await? {
+            return Err(format!(
+                "`{}` has no key, so copying the whole source again would double its rows; say \
+                 `mode: replace`, or `mode: append` to keep each run's rows",
+                transfer.sink.name
+            ));
+        }
         // A column that the source renamed must be refused before its new name is added.
         check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
         self.add_new_columns(&pipeline.columns, is_created, writer).await?;
@@ -110,6 +123,15 @@ impl CopyAttempt<'_> {
             check_source_columns(transfer, &pipeline.source_columns, Some(writer.table_columns()))?;
         writer.map_columns(&pipeline.columns, "").await?;
         Ok(shape)
+    }
+
+    /// Whether each run appends all rows of one table, only because no `mode` is given.
+    fn repeats_whole_table(&self) -> bool {
+        let Transfer { source, sink, incremental, full_refresh, .. } = self.transfer;
+        let is_whole =
+            source.name == source.definition && source.filter.is_none() && incremental.is_none();
+        let is_table = Dialect::of(&source.targets[0]).is_ok();
+        is_whole && is_table && sink.has_default_mode && sink.partition.is_empty() && !full_refresh
     }
 
     async fn write_rows(

@@ -67,6 +67,8 @@ pub struct Sink {
     pub mode: Mode,
     /// Whether the task gives no `mode`.
     pub has_default_mode: bool,
+    /// Whether a table that no copy created is refused, because the user did not name it.
+    pub takes_only_own_table: bool,
     /// Columns that have these values in every row written, and in every row replaced.
     pub partition: BTreeMap<String, String>,
     /// A condition on the rows that are replaced.

@@ -98,7 +98,8 @@ impl Table {
             .find(|name| !stage.columns.contains(name))
         {
             Some(lost) => Err(refusal(format!(
-                "`upsert` replaces whole rows, and column `{lost}` would be lost"
+                "`upsert` replaces whole rows, and column `{lost}` would be lost; drop it from the \
+                 table, or use `mode: replace`"
             ))),
             None => Ok(()),
         }

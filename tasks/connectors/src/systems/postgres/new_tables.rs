@@ -3,7 +3,7 @@
 use landfall_spec::sql::Dialect;
 
 use crate::ColumnType;
-use crate::database::{NewColumn, TABLE_COMMENT, TableRules};
+use crate::database::{MAX_POSTGRES_NAME_BYTES, NewColumn, TABLE_COMMENT, TableRules};
 
 pub const TABLE_RULES: TableRules = TableRules {
     column_type,
@@ -14,8 +14,6 @@ pub const TABLE_RULES: TableRules = TableRules {
     comment_query: "SELECT obj_description(to_regclass($1), 'pg_class')",
 };
 
-const MAX_NAME_BYTES: usize = 63;
-
 /// The first words of the types that every server has. The sink may lack an enum or an extension.
 const BUILT_IN_TYPES: &str = "bigint bit boolean box bytea character cidr circle date daterange \
     double inet int4range int8range integer interval json jsonb line lseg macaddr macaddr8 money \
@@ -23,7 +21,7 @@ const BUILT_IN_TYPES: &str = "bigint bit boolean box bytea character cidr circle
     tsrange tstzrange tsvector uuid xml";
 
 fn column_type(column: &NewColumn<'_>) -> Result<String, &'static str> {
-    if column.source.name.len() > MAX_NAME_BYTES {
+    if column.source.name.len() > MAX_POSTGRES_NAME_BYTES {
         return Err("PostgreSQL would cut its name to 63 bytes");
     }
     let is_built_in = |declared: &&str| {

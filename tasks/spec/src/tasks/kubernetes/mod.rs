@@ -54,6 +54,19 @@ impl KubernetesTask {
                 validator.report_with_hint(&["resources", key, name], "this is no quantity", hint);
             }
         }
+        for (key, quantities) in [("requests", requests), ("limits", limits)] {
+            if quantities
+                .get("memory")
+                .is_some_and(|value| manifest::quantity_text(value).ends_with('m'))
+            {
+                let message = "`m` means thousandths of a byte here";
+                validator.report_with_hint(
+                    &["resources", key, "memory"],
+                    message,
+                    "write `Mi` for megabytes",
+                );
+            }
+        }
         for (name, requested) in requests {
             let both = amount(requested).zip(limits.get(name).and_then(amount));
             if both.is_some_and(|(requested, limit)| requested > limit) {
@@ -85,6 +98,11 @@ impl TaskType for KubernetesTask {
         }
         validator.template(&["image"], &self.image);
         validator.templates(&["command"], &self.command);
+        if matches!(&self.command[..], [only] if only.trim().contains(' ') && !only.contains("{{"))
+        {
+            let hint = "no shell splits it, so write a list, like `[python, run.py]`";
+            validator.report_with_hint(&["command"], "this would be the name of one program", hint);
+        }
         validator.templates(&["args"], &self.args);
         if self.namespace.as_ref().is_some_and(|name| !is_dns_label(name)) {
             validator.report(&["namespace"], "use lower-case letters, digits and `-`");

@@ -55,6 +55,10 @@ pub struct SyncTask {
     max_bad_rows: u64,
     /// Where to keep all bad rows, as JSON Lines.
     bad_rows_file: Option<FilePlace>,
+    /// Set by the loader, for the task that copies one of `tables`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    is_listed: bool,
 }
 
 /// A column whose values grow with each new or changed row.
@@ -96,8 +100,18 @@ impl SyncTask {
             to.table.get_or_insert_with(|| "{{ item }}".to_owned());
         }
         // Appending whole tables would double them with each run.
-        to.mode = to.mode.or(self.incremental.is_none().then_some(Mode::Replace));
-        Some(Self { from: self.from.for_one_table(), to, ..self.clone() })
+        if to.mode.is_none() && self.incremental.is_none() {
+            (to.mode, to.takes_only_own_table) = (Some(Mode::Replace), true);
+        }
+        Some(Self { from: self.from.for_one_table(), to, is_listed: true, ..self.clone() })
+    }
+
+    /// For the copy of one of `tables` that replaces by default: its source and its sink, each as
+    /// connections and a name.
+    pub fn default_replacement(&self) -> Option<[(&[String], &str); 2]> {
+        let (from, to) = (self.from.table.as_deref()?, self.to.table.as_deref()?);
+        let ends = [(&self.from.connection[..], from), (self.to.connection.as_slice(), to)];
+        self.to.takes_only_own_table.then_some(ends)
     }
 
     fn lists_tables(&self) -> bool {
@@ -223,6 +237,9 @@ impl TaskType for SyncTask {
             identity: preparation.identity(),
             memory: preparation.checkpoints.clone(),
         };
+        if self.is_listed {
+            tables::check_listed(&transfer, preparation.item)?;
+        }
         let values = preparation.template_values();
         let check = self.check.as_ref().map(|condition| Check::new(condition, values));
         ProcessSpec::built_in("Sync", &SyncJob { transfer, check })

@@ -52,6 +52,10 @@ pub struct SyncSink {
     /// For files: overrides the source's column types, such as `decimal(20,2)`.
     #[serde(default)]
     pub types: BTreeMap<String, String>,
+    /// Set by the loader, if `mode` is the default of `tables`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub takes_only_own_table: bool,
 }
 
 impl SyncSink {
@@ -187,6 +191,7 @@ impl SyncSink {
             is_dated: name.is_some_and(|name| crate::template::is_dated(name)),
             mode: self.mode(target.system().unwrap_or(System::Files)),
             has_default_mode: self.mode.is_none(),
+            takes_only_own_table: self.takes_only_own_table,
             partition: partition.collect::<Result<_, String>>()?,
             filter: self
                 .filter

@@ -157,6 +157,14 @@ impl SyncSource {
         let first = &self.connection[0];
         match (&self.table, &self.query) {
             (Some(table), None) if table.contains('{') => {}
+            (Some(table), None) if table.ends_with(".*") || table == "*" => {
+                let message = "`table` names one table";
+                validator.report_with_hint(
+                    &["from", "table"],
+                    message,
+                    "a pattern goes under `tables`",
+                );
+            }
             (Some(table), None) => match shard_names(table) {
                 Err(message) => validator.report(&["from", "table"], message),
                 // With shards on several connections, each has only some.

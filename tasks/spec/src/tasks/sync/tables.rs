@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::STORES;
 use super::source::SyncSource;
-use crate::ProcessSpec;
 use crate::keys::Texts;
 use crate::preparation::Preparation;
+use crate::transfer::{Transfer, shard_names};
 use crate::validation::Validator;
+use crate::{ItemValue, ProcessSpec, item_text};
 
 /// The output in which the listing leaves the tables' names.
 pub const TABLES_OUTPUT: &str = "tables";
@@ -27,6 +28,25 @@ fn split(pattern: &str) -> (Option<&str>, &str) {
         .trim()
         .rsplit_once('.')
         .map_or((None, pattern.trim()), |(schema, name)| (Some(schema), name))
+}
+
+/// Refuses a listed table that would be taken for another, or copied onto itself.
+pub(super) fn check_listed(transfer: &Transfer, item: Option<&ItemValue>) -> Result<(), String> {
+    let (Transfer { source, sink, .. }, table) =
+        (transfer, item.map(item_text).unwrap_or_default());
+    if table.contains('.') || !shard_names(&table).is_ok_and(|names| names == [&*table]) {
+        return Err(format!(
+            "the name `{table}` would be read as a schema's table or as shards; list it under \
+             `except_tables`, and copy it with a `query`"
+        ));
+    }
+    let is_within = source.targets.iter().any(|own| own.url == sink.target.url);
+    match is_within && source.name.eq_ignore_ascii_case(&sink.name) {
+        true => {
+            Err(format!("`{}` would be copied onto itself; give `to` another `table`", sink.name))
+        }
+        false => Ok(()),
+    }
 }
 
 impl SyncSource {
@@ -56,7 +76,12 @@ impl SyncSource {
             let hint = "write a task for each schema, like `tables: \"shop.*\"`";
             validator.report_with_hint(&key, "the tables must be of one schema", hint);
         }
-        if self.tables.iter().chain(&*self.except_tables).any(|pattern| pattern.contains("{{")) {
+        let patterns = || self.tables.iter().chain(&*self.except_tables);
+        if patterns().any(|pattern| pattern.contains(',')) {
+            let hint = "write several as a list, like `[orders, \"order_*\"]`";
+            validator.report_with_hint(&key, "a pattern holds a comma", hint);
+        }
+        if patterns().any(|pattern| pattern.contains("{{")) {
             validator.report(&key, "a pattern is plain text, not a template");
         }
     }
