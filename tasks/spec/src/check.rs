@@ -5,7 +5,7 @@ use minijinja::{ErrorKind, Value, context};
 use serde::{Deserialize, Serialize};
 
 use crate::sql::Cell;
-use crate::template::{ENGINE, TemplateError};
+use crate::template::{TemplateError, evaluate, number};
 use crate::validation::Validator;
 
 #[derive(Serialize, Deserialize)]
@@ -43,9 +43,7 @@ impl Check {
         let cells = first.iter().filter(|(_, cell)| expects_null || *cell != Cell::Null);
         let row = Value::from_pairs(cells.map(|(name, cell)| (name, value(cell))));
         let scope = context! { rows, changed, row, ..values.clone() };
-        let verdict =
-            ENGINE.compile_expression(condition).and_then(|expression| expression.eval(scope));
-        let why = match verdict {
+        let why = match evaluate(condition, scope) {
             Ok(verdict) if verdict.is_true() => return Ok(()),
             Err(error) if error.kind() != ErrorKind::UndefinedError => {
                 format!("cannot be evaluated ({})", TemplateError::from(error))
@@ -71,14 +69,9 @@ fn value(cell: &Cell) -> Value {
     }
 }
 
-fn number(text: &str) -> Option<Value> {
-    let real = || text.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from);
-    text.parse::<i64>().ok().map(Value::from).or_else(real)
-}
-
-/// Returns the template values with numbers and flags in place of the text of parameters and
-/// outputs. Jinja orders all text after all numbers, and takes `"false"` as true. A value stays text
-/// if the condition has it in quotes, or if it is the business date.
+/// Returns the template values with numbers, flags and lists in place of the text of parameters and
+/// outputs, because Jinja takes `"false"` and `"[]"` as true. A value stays text if the condition
+/// has it in quotes, or if it is the business date.
 pub(crate) fn typed_values(condition: &str, values: &Value) -> Value {
     let date = values.get_attr("ds_nodash").unwrap_or_default();
     let is_text = |text: &str| {
@@ -98,6 +91,9 @@ fn typed(value: &Value, is_text: &dyn Fn(&str) -> bool) -> Value {
     match value.as_str() {
         Some(text) => number(text)
             .or_else(|| flag(text))
+            .or_else(|| {
+                serde_json::from_str(text).ok().filter(|_| text.trim_start().starts_with('['))
+            })
             .filter(|_| !is_text(text))
             .unwrap_or_else(|| value.clone()),
         None if value.kind() == ValueKind::Map => {

@@ -7,7 +7,7 @@ use landfall_model::time::Tick;
 use minijinja::{ErrorKind, Value};
 
 use crate::check::typed_values;
-use crate::template::{ENGINE, RunValues, SampleScope, TemplateError};
+use crate::template::{ENGINE, RunValues, SampleScope, TemplateError, evaluate};
 use crate::{Outputs, Params, Problem, ValidationContext};
 
 /// The template values that are not known before a run exists.
@@ -29,11 +29,22 @@ pub struct ConditionScope<'a> {
 
 pub fn validate_condition(condition: &str, context: &ValidationContext<'_>) -> Option<Problem> {
     let scope = SampleScope { has_item: false, ..SampleScope::of(context) };
-    let TemplateError { message, hint } = scope.dry_run_branch(condition).err()?;
+    let TemplateError { message, hint } =
+        scope.dry_run_branch(condition).err().or_else(|| bare_date(condition))?;
     let usual =
-        "write it without `{{ }}`, like `outputs.count.rows > 0` or `ds == (ds | month_end)`";
-    let hint = hint.filter(|_| !condition.contains("{{"));
+        "write it without `{{ }}`, like `outputs.count.rows > 0 and ds == (ds | month_end)`";
+    let hint = hint.filter(|_| ENGINE.compile_expression(condition).is_ok());
     Some(Problem { key: vec!["if".to_owned()], message, hint: hint.or(Some(usual.to_owned())) })
+}
+
+/// Finds a date without quotes, which would be a subtraction.
+fn bare_date(condition: &str) -> Option<TemplateError> {
+    let unquoted = condition.split(['"', '\'']).step_by(2);
+    let mut words =
+        unquoted.flat_map(|part| part.split(|next: char| !next.is_ascii_digit() && next != '-'));
+    let date = words.find(|word| word.split('-').map(str::len).eq([4, 2, 2]))?;
+    let (message, hint) = (format!("`{date}` would be a subtraction"), format!("write `'{date}'`"));
+    Some(TemplateError { message, hint: Some(hint) })
 }
 
 /// Whether the run's dates alone decide a condition.
@@ -47,12 +58,12 @@ pub fn is_decided_by_date(condition: &str) -> bool {
 impl ConditionScope<'_> {
     /// A value that is missing is an error and not false, so that a typo skips nothing.
     pub fn evaluate(self, condition: &str) -> Result<bool, String> {
-        let verdict = self.value_of(condition, typed_values(condition, &self.values()));
+        let verdict = self.value_of(condition);
         let problem = |why| format!("the condition `{condition}` cannot be evaluated: {why}");
         verdict.map(|verdict| verdict.is_true()).map_err(problem)
     }
 
-    pub(crate) fn values(self) -> Value {
+    fn values(self) -> Value {
         let Self { workflow, task, run, tick, zone, params, events, outputs } = self;
         let values = RunValues {
             workflow,
@@ -72,8 +83,8 @@ impl ConditionScope<'_> {
         values.to_table(Value::from_pairs(outputs))
     }
 
-    pub(crate) fn value_of(self, expression: &str, values: Value) -> Result<Value, String> {
-        match ENGINE.compile_expression(expression).and_then(|compiled| compiled.eval(values)) {
+    pub(crate) fn value_of(self, expression: &str) -> Result<Value, String> {
+        match evaluate(expression, typed_values(expression, &self.values())) {
             Ok(value) if !value.is_undefined() => Ok(value),
             Err(error) if error.kind() != ErrorKind::UndefinedError => {
                 Err(TemplateError::from(error).to_string())
@@ -91,7 +102,14 @@ mod tests {
     use super::*;
 
     fn evaluate(condition: &str) -> Result<bool, String> {
-        let pairs = [("rows", "9"), ("go", "False"), ("code", "7"), ("day", "20260228")];
+        let pairs = [
+            ("rows", "9"),
+            ("go", "False"),
+            ("code", "7"),
+            ("day", "20260228"),
+            ("none", "[]"),
+            ("lines", "12 x.csv"),
+        ];
         let params = Params::from(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
         let (at, ds) = (Moment(0), Date::constant(2026, 2, 28));
         let tick = Tick { at, period_start: at, period_end: at, ds };
@@ -119,10 +137,22 @@ mod tests {
             "params.go == 'False'",
             "params.code == '7' and params.rows > 8",
             "params.day == ds_nodash",
+            "ds | format_date('%u') > 5 and ds | format_date('%m') == 2 and ds_nodash == 20260228",
+            "not outputs.load.none and outputs.load.none == [] and params.none | length == 0",
+            "not 1 < params.rows + 1 <= 9 and (params.rows>8)and[1, 'a<b'][1 != 2 and 1] == \"a<b\"",
+            "params.lines != 12 and ('a' if params.rows >= 9 else 'b') is not none",
         ] {
             assert_eq!(evaluate(condition), Ok(true), "{condition}");
         }
         assert_eq!(evaluate("params.go"), Ok(false));
+        assert!(
+            evaluate("params.lines > 1000")
+                .unwrap_err()
+                .contains("`12 x.csv` is compared with 1000")
+        );
+        assert!(
+            bare_date("ds >= 2030-01-01").is_some() && bare_date("ds >= '2030-01-01'").is_none()
+        );
     }
 
     #[test]

@@ -32,7 +32,7 @@ impl ConditionScope<'_> {
     /// Evaluates a `for_each`. Text, as every output is, must be a JSON array.
     pub fn list(self, expression: &str) -> Result<Vec<ItemValue>, String> {
         let problem = |why: String| format!("the list `{expression}` {why}");
-        let value = (self.value_of(expression, self.values()))
+        let value = (self.value_of(expression))
             .map_err(|why| problem(format!("cannot be evaluated: {why}")))?;
         let parsed = match value.as_str() {
             Some(text) => serde_json::from_str(text),
@@ -50,10 +50,27 @@ impl ConditionScope<'_> {
                 start()
             ))
         })?;
+        if items.iter().any(has_rounded_number) {
+            return Err(problem(
+                "has a number with too many digits; write it in quotes".to_owned(),
+            ));
+        }
         match items.iter().position(Value::is_null) {
             Some(index) => Err(problem(format!("has null as item {}", index + 1))),
             None => Ok(items),
         }
+    }
+}
+
+/// Whether a value holds a whole number that was too long to be read exactly.
+fn has_rounded_number(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => {
+            number.is_f64() && number.as_f64().is_some_and(|own| own.abs() >= 1e18)
+        }
+        Value::Array(parts) => parts.iter().any(has_rounded_number),
+        Value::Object(parts) => parts.values().any(has_rounded_number),
+        _ => false,
     }
 }
 
@@ -90,11 +107,17 @@ pub fn gather_outputs(items: &[(&ItemValue, &Outputs)]) -> (Outputs, Vec<String>
     (gathered, left_out)
 }
 
-/// An output is a number only if that is written the same, so `007` and `1.10` stay text.
+/// An output that is a list stays one. It is a number only if that is written the same, so `007` and
+/// `1.10` stay text.
 fn output_value(text: &str) -> Value {
     let number = text.parse::<serde_json::Number>().ok();
     let number = number.filter(|number| number.to_string().as_str() == text);
-    number.map_or_else(|| text.into(), Value::Number)
+    let list = || {
+        serde_json::from_str(text)
+            .ok()
+            .filter(|list: &Value| list.is_array() && !has_rounded_number(list))
+    };
+    number.map(Value::Number).or_else(list).unwrap_or_else(|| text.into())
 }
 
 #[cfg(test)]
@@ -133,12 +156,15 @@ mod tests {
         );
         let filtered = "outputs.list.all | from_json | reject('eq', 'a')";
         assert_eq!(list(filtered, r#"["a","b"]"#), Ok(json!(["b"])));
+        assert_eq!(list("outputs.list.all | sort", r#"["b","a"]"#), Ok(json!(["a", "b"])));
+        assert_eq!(list("outputs.list.all | flatten", "[[1,2],null,[3]]"), Ok(json!([1, 2, 3])));
         assert_eq!(list("range(2)", ""), Ok(json!([0, 1])));
         for (expression, output, cause) in [
             ("outputs.list.all", "north,south", "but is `north,south`"),
             ("outputs.list.all", "['a']", "must be a JSON array"),
             ("outputs.list.all", "3", "must be a JSON array"),
             ("outputs.list.all", "[1, null]", "null as item 2"),
+            ("outputs.list.all", "[12345678901234567890123]", "too many digits"),
             ("outputs.list.al", "[]", "is missing"),
         ] {
             assert!(list(expression, output).unwrap_err().contains(cause), "{output}");

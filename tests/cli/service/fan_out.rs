@@ -56,6 +56,10 @@ async fn items_fail_and_are_cleared_one_by_one_and_a_dependant_reads_all_outputs
         ["north]", "bad]", "a", "bad]"].map(|end| format!("regions/each[{end}"))
     );
     assert_eq!(seen(&node), r#"["north","bad","a b"] 11"#);
+    std::fs::remove_file(node.project.sandbox.path("fixed")).unwrap();
+    node.submit(Command::Clear(clear(run, &["each[bad]"]))).await;
+    assert_eq!(node.end_of(run).await, "failed");
+    assert_eq!(node.states(run).await[1], "blocked");
 }
 
 async fn a_run_follows_a_list_that_is_made_again_also_under_a_new_name(database: Database) {

@@ -99,7 +99,7 @@ impl Recording<'_> {
     /// The deadline that the project's SLA would have set.
     fn defined_deadline(&self, instance: usize) -> Option<Moment> {
         let (own, task) = (&self.instances[instance], self.task_of(instance));
-        let due = task.definition?.sla?.due;
+        let due = task.sla()?.due;
         let timetable = &self.definitions?.workflows.get(&task.workflow)?.timetable;
         let tick = match timetable.is_scheduled() {
             true => timetable.tick_at(own.tick),

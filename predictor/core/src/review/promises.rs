@@ -126,7 +126,7 @@ impl Recording<'_> {
             scheduled_at: tick.timestamp(),
             deadline: latest.deadline.timestamp(),
             safe_deadline: safe.map(Moment::timestamp),
-            is_relative: match task.definition.and_then(|task| task.sla) {
+            is_relative: match task.sla() {
                 Some(sla) => matches!(sla.due, Due::Within(_)),
                 None => slas
                     .windows(2)

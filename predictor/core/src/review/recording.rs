@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::workflow::{Definitions, Task};
+use landfall_scheduler::workflow::{Definitions, Sla, Task};
 
 use super::cause::Charge;
 use crate::history::History;
@@ -146,8 +146,13 @@ impl RecordedTask<'_> {
         self.definition?.owner.clone()
     }
 
+    /// An item has its list's definition, but not its SLA.
+    pub fn sla(&self) -> Option<Sla> {
+        self.definition.filter(|task| task.name == self.name)?.sla
+    }
+
     pub fn importance(&self) -> u8 {
-        self.definition.and_then(|task| task.sla).map_or(1, |sla| sla.importance)
+        self.sla().map_or(1, |sla| sla.importance)
     }
 
     /// Its pools and its queue, with the slots that it takes in each.

@@ -88,6 +88,16 @@ impl RerunPlan {
         if to_rerun.is_empty() {
             return Ok(());
         }
+        // The task with the list gathers its items' outputs, and its success says that all have landed.
+        let items = workflow.tasks.iter().filter(|task| to_rerun.contains(&task.name));
+        for list in BTreeSet::from_iter(items.filter_map(|task| task.item_of())) {
+            let instance = live.instances.iter().find(|own| own.task == workflow.tasks[list].name);
+            if let Some(instance) = instance.filter(|own| own.state == InstanceState::Success)
+                && to_rerun.insert(instance.task.clone())
+            {
+                self.affected.push(affected(&live.run, instance, Effect::Rerun));
+            }
+        }
         if let Some(task) = earlier.keys().find(|&&task| live.running.contains_key(task)) {
             return Err(Refusal::Conflict(format!(
                 "`{name}/{task}` is running in run {run}, and release {} lacks it; \

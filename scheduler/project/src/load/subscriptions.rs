@@ -92,6 +92,10 @@ fn path_hint(path: &str) -> Option<&'static str> {
         Some("only the scheduler's own file system is watched; for a store, use a `wait` task")
     } else if path.trim().is_empty() || path.ends_with('/') || path.contains('\0') {
         Some("name a file, or the files of a folder as in `/data/in/*.csv`")
+    } else if path.starts_with('~') || path.contains(['{', '[']) {
+        Some(
+            "the wildcards are `*`, `?` and `**`; list several paths, and write the home folder out",
+        )
     } else {
         None
     }

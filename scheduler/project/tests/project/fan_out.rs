@@ -18,6 +18,7 @@ tasks:
   e: {for_each: 'x {{ outputs.list.all }}', needs: list, shell: x}
   f: {for_each: '{{ outputs.list.all }}', needs: list, shell: x, if: item == 1}
   good[1]: {shell: x}
+  g: {needs: list, shell: '{% for x in outputs.list.all %}x{% endfor %}'}
 ";
     let expected = [
         "w:4:17 `list` is not a task that this one needs",
@@ -27,6 +28,7 @@ tasks:
         "w:8:17 invalid `for_each`: expected a list, found text…outputs.TASK.NAME",
         "w:9:70 there is no `item` here",
         "w:10:3 `good[1]` is how an item of `good` is named",
+        "w:11:27 `outputs.list.all` is text…from_json",
     ];
     check("", &[("w", workflow)], &expected);
 }
@@ -51,7 +53,12 @@ fn tables_makes_a_task_that_lists_them_and_one_that_fans_out() {
 fn tables_that_would_overwrite_each_other_are_refused() {
     let workflow = "tasks:
   a: {sync: {from: {connection: shop, tables: '*'}, to: {connection: mart, table: all}}}
-  b: {sync: {from: {connection: shop, tables: [one.*, two.*]}, to: {connection: mart}}}";
-    let expected = ["w:2:…all tables would be copied to one place", "w:3:…must be of one schema"];
+  b: {sync: {from: {connection: shop, tables: [one.*, two.*]}, to: {connection: mart}}}
+  c: {sync: {from: {connection: shop, tables: crm.*}, to: {connection: mart}}}";
+    let expected = [
+        "w:2:…all tables would be copied to one place",
+        "w:3:…must be of one schema",
+        "w:4:…`w/b` would replace each other's",
+    ];
     check(CONNECTIONS, &[("w", workflow)], &expected);
 }

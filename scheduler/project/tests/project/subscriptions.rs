@@ -41,6 +41,7 @@ fn mistakes_are_errors() {
         ("{workflow: [a, loads]}", "no workflow named `loads`"),
         ("{workflow: a, ends: done}", "expected one of `success`, `failed`, `cancelled`"),
         ("{workflow: a, file: 'in/{{ ds }}.csv'}", "it is not a template"),
+        ("{workflow: a, file: 'in/*.{csv,gz}'}", "the wildcards are"),
         ("{workflow: a, stable_for: 1m}", "`stable_for` needs a `file`"),
         ("{workflow: a, gather: {quiet: 5m, at_most: 1m}}", "`at_most` is shorter"),
         ("{workflow: a, webhook: {secret: hunter2}}", "name where it is kept"),

@@ -23,7 +23,8 @@ fn manual() -> Project {
         include_str!("../../../../docs/sync-stores.md"),
         include_str!("../../../../docs/binlog.md"),
     ];
-    let lines = pages.into_iter().flat_map(examples).flat_map(str::lines);
+    let kubernetes = examples(include_str!("../../../../docs/kubernetes.md")).skip(1);
+    let lines = pages.into_iter().flat_map(examples).chain(kubernetes).flat_map(str::lines);
     let tasks: String = lines.map(|line| format!("  {line}\n")).collect();
     let dbt = examples(include_str!("../../../../docs/dbt.md")).next().unwrap();
     let tasks = tasks + dbt.split_once("tasks:\n").unwrap().1;

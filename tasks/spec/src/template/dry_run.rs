@@ -41,6 +41,13 @@ impl SampleScope<'_> {
         if is_plain(source) {
             return Ok(Some(vec![Piece::Code(source.to_owned())]));
         }
+        if let Some(output) = looped_output(source) {
+            let message = format!("`{output}` is text, so this would loop over its characters");
+            return Err(TemplateError {
+                message,
+                hint: Some(format!("write `{output} | from_json`")),
+            });
+        }
         let values = self.values(source);
         let rendered = render(source, values.clone());
         let names = ENGINE.template_from_str(source)?.undeclared_variables(true);
@@ -217,4 +224,15 @@ impl SampleScope<'_> {
         lacks(&table, name)
             .then(|| TemplateError { message, hint: nearest.or(Some(advice.to_owned())) })
     }
+}
+
+/// Returns an output that a `{% for %}` goes through as it is.
+fn looped_output(source: &str) -> Option<&str> {
+    let tags = source.split("{%").skip(1).filter_map(|rest| Some(rest.split_once("%}")?.0));
+    let loops = tags.filter_map(|tag| tag.trim_matches(['-', '+', ' ']).strip_prefix("for "));
+    let mut lists = loops.filter_map(|tag| Some(tag.split_once(" in ")?.1.trim()));
+    lists.find(|list| {
+        list.strip_prefix("outputs.")
+            .is_some_and(|path| path.contains('.') && !path.contains(['|', '(', ' ']))
+    })
 }

@@ -3,8 +3,10 @@
 use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
+use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Error, Output, State, UndefinedBehavior, Value};
 
+use super::comparisons::{COMPARE, compare, with_checked_comparisons};
 use super::dates;
 use super::error::invalid;
 use super::piece::{Identifier, Piece};
@@ -26,9 +28,17 @@ pub(crate) static ENGINE: LazyLock<Environment<'static>> = LazyLock::new(|| {
     engine.set_formatter(capture_value);
     engine.add_filter("identifier", identifier);
     engine.add_filter("from_json", from_json);
+    engine.add_filter("flatten", flatten);
+    engine.add_function(COMPARE, compare);
     dates::add_filters(&mut engine);
     engine
 });
+
+/// Evaluates a condition or a list.
+pub(crate) fn evaluate(expression: &str, values: Value) -> Result<Value, Error> {
+    ENGINE.compile_expression(expression)?;
+    ENGINE.compile_expression_owned(with_checked_comparisons(expression))?.eval(values)
+}
 
 /// Whether a template reads the date or the period of its run.
 pub(crate) fn is_dated(source: &str) -> bool {
@@ -102,8 +112,22 @@ fn capture_value(
     Ok(output.write_str("\0")?)
 }
 
-fn from_json(text: &str) -> Result<Value, Error> {
+/// In a condition or a list, JSON has been read already.
+fn from_json(value: &Value) -> Result<Value, Error> {
+    let Some(text) = value.as_str() else { return Ok(value.clone()) };
     serde_json::from_str(text).map_err(|error| invalid(format!("the text is not JSON: {error}")))
+}
+
+/// Joins a list of lists, and leaves out the nulls among them.
+fn flatten(lists: &Value) -> Result<Vec<Value>, Error> {
+    if lists.as_str().is_some() {
+        return Err(invalid("`flatten` takes a list; put `from_json` before it"));
+    }
+    let parts = lists.try_iter()?.filter(|part| !part.is_none()).flat_map(|part| {
+        let inner = part.try_iter().ok().filter(|_| part.kind() == ValueKind::Seq);
+        inner.map_or_else(|| vec![part.clone()], Vec::from_iter)
+    });
+    Ok(parts.collect())
 }
 
 fn identifier(value: &Value) -> Result<Value, Error> {

@@ -69,6 +69,9 @@ impl fmt::Display for Piece {
             Self::Code(code) => formatter.write_str(code),
             Self::Value(value) if value.kind() == ValueKind::Bool => value.is_true().fmt(formatter),
             Self::Value(value) if value.is_none() => Ok(()),
+            Self::Value(value) if value.kind() == ValueKind::Map => {
+                formatter.write_str(&serde_json::to_string(value).unwrap_or_default())
+            }
             Self::Value(value) => value.fmt(formatter),
         }
     }
