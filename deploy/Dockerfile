@@ -15,4 +15,5 @@ USER landfall
 WORKDIR /var/lib/landfall
 EXPOSE 8470
 ENTRYPOINT ["landfall"]
-CMD ["serve", "--listen", "0.0.0.0:8470", "--no-publish"]
+# Plain HTTP, for a TLS proxy in front. Without one, give --tls-cert and --tls-key instead.
+CMD ["serve", "--listen", "0.0.0.0:8470", "--allow-http", "--no-publish"]

@@ -12,7 +12,8 @@ x-node: &node
 
 x-scheduler: &scheduler
   <<: *node
-  command: [serve, --listen, "0.0.0.0:8470", --slots, "0", --no-publish]
+  # Plain HTTP, since the ports are published only on loopback. See docs/logging-in.md for TLS.
+  command: [serve, --listen, "0.0.0.0:8470", --allow-http, --slots, "0", --no-publish]
   environment:
     <<: *environment
     LANDFALL_ADMIN_TOKEN: ${LANDFALL_ADMIN_TOKEN:?choose an admin token}

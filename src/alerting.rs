@@ -13,23 +13,28 @@ use tokio::time::sleep;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Starts alerting, which runs until the returned tasks are dropped.
-pub fn start(engine: &Engine) -> (Alerter, JoinSet<()>) {
+/// Starts alerting, which runs until the returned tasks are dropped. Messages link to
+/// `public_url`, unless the project gives another address.
+pub fn start(engine: &Engine, public_url: Option<String>) -> (Alerter, JoinSet<()>) {
     let ((alerter, requests), mut tasks) = (Alerter::new(), JoinSet::new());
     let ([_, name], requests) = (ALERT_LOOPS, Arc::new(Mutex::new(requests)));
-    tasks.spawn(
-        engine.supervise(name, move |engine| follow_leadership(engine, Arc::clone(&requests))),
-    );
+    tasks.spawn(engine.supervise(name, move |engine| {
+        follow_leadership(engine, Arc::clone(&requests), public_url.clone())
+    }));
     (alerter, tasks)
 }
 
-async fn follow_leadership(engine: Engine, requests: Arc<Mutex<mpsc::Receiver<Request>>>) {
+async fn follow_leadership(
+    engine: Engine,
+    requests: Arc<Mutex<mpsc::Receiver<Request>>>,
+    public_url: Option<String>,
+) {
     let mut requests = requests.lock().await;
     let mut health = engine.health_changes();
     let is_not_leader = |health: &Health| matches!(health.role, Role::Standby | Role::Stopped);
     loop {
         tokio::select! {
-            () = lead(&engine, &mut requests) => {}
+            () = lead(&engine, &mut requests, public_url.as_deref()) => {}
             _ = health.wait_for(is_not_leader) => {}
         }
         // Dropping a request tells its sender that this node does not lead.
@@ -39,17 +44,17 @@ async fn follow_leadership(engine: Engine, requests: Arc<Mutex<mpsc::Receiver<Re
 }
 
 /// Runs alerting until the leadership term ends. Returns at once if there is no term.
-async fn lead(engine: &Engine, requests: &mut mpsc::Receiver<Request>) {
+async fn lead(engine: &Engine, requests: &mut mpsc::Receiver<Request>, public_url: Option<&str>) {
     let Some(term) = engine.snapshot().await.map(|snapshot| snapshot.term) else { return };
     let mut events = engine.events();
-    let (sender, config) = watch::channel(current_config(engine).await);
+    let (sender, config) = watch::channel(current_config(engine, public_url).await);
     let (store, folder) = (engine.store().clone(), engine.settings().project_folder.clone());
     let notifier = Notifier { store, config, folder };
     let follow_releases = async {
         loop {
             // A missed event may have been a publication.
             if let Ok(EngineEvent::Published(_)) | Err(_) = events.recv().await {
-                sender.send_replace(current_config(engine).await);
+                sender.send_replace(current_config(engine, public_url).await);
             }
         }
     };
@@ -63,10 +68,14 @@ async fn lead(engine: &Engine, requests: &mut mpsc::Receiver<Request>) {
 }
 
 /// Waits for the store, since empty settings would fail every message in the outbox.
-async fn current_config(engine: &Engine) -> Arc<Config> {
+async fn current_config(engine: &Engine, public_url: Option<&str>) -> Arc<Config> {
     loop {
         match engine.current_release().await {
-            Ok(Some(current)) => return Arc::clone(&current.project.settings.alerting),
+            Ok(Some(current)) => {
+                let mut config = Config::clone(&current.project.settings.alerting);
+                config.url = config.url.or(public_url.map(str::to_owned));
+                return Arc::new(config);
+            }
             Ok(None) | Err(_) => sleep(POLL_INTERVAL).await,
         }
     }

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use landfall_connections::Secret;
+use landfall_connections::{Secret, SecretSource};
 use landfall_engine::{EngineError, Refusal, Settings};
 use landfall_model::time::Millis;
 use landfall_store::{Location, Store, StoreError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::failure::{BadInput, Failure};
+use crate::node_file;
 use crate::project_folder::invalid_project;
 use crate::time_arguments::duration;
 
@@ -54,8 +55,22 @@ impl Database {
         for secret in SECRETS.iter().filter_map(|name| std::env::var(name).ok()).chain(in_url) {
             settings.masker.add(&Secret::new(secret));
         }
+        reserve_own_secrets(&settings);
         Ok(settings)
     }
+}
+
+/// Keeps a project from naming, as one of its secrets, anything that would make a publisher admin.
+fn reserve_own_secrets(settings: &Settings) {
+    let store_password = matches!(settings.location, Location::Postgres(_)).then_some("PGPASSWORD");
+    let variables = ["LANDFALL_ADMIN_TOKEN", "LANDFALL_DATABASE", "LANDFALL_GIT"]
+        .into_iter()
+        .chain(store_password);
+    variables.for_each(|name| SecretSource::Env(name.to_owned()).reserve());
+    let mut files = settings.location.private_files();
+    // `/proc` shows the process's variables and arguments.
+    files.extend([node_file::path(&settings.project_folder), "/proc".into()]);
+    files.into_iter().for_each(|path| SecretSource::File(path).reserve());
 }
 
 impl StopSignals {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use clap::Args;
+use landfall_app::access::Trust;
 use landfall_app::{ErrorReply, IDEMPOTENCY_HEADER, MAX_PAGE_SIZE, Page, new_idempotency_key};
 use landfall_connections::Secret;
 use reqwest::blocking::{self, RequestBuilder, Response};
@@ -19,6 +20,8 @@ use serde::de::DeserializeOwned;
 use self::output::Format;
 use crate::failure::{BadInput as _, Failure};
 use crate::node_file::NodeFile;
+
+const CA_FILE: &str = "LANDFALL_CA_FILE";
 
 /// Longer than the service waits for a leader, so that its own error arrives first.
 const REQUEST_TIMEOUT: Duration = Duration::from_mins(5);
@@ -34,6 +37,9 @@ pub struct Remote {
     /// The URL of a remote service. Its token is read from LANDFALL_TOKEN
     #[arg(long, env = "LANDFALL_URL", hide_env_values = true, global = true)]
     url: Option<String>,
+    /// Trust the PEM certificates in this file, and not the system's, for a remote service
+    #[arg(long, value_name = "FILE", env = CA_FILE, hide_env_values = true, global = true)]
+    ca_file: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t = Format::Table, global = true)]
     pub format: Format,
 }
@@ -55,7 +61,8 @@ pub struct PreviewOutdated;
 impl Remote {
     /// Builds the options for a command that defines its own `--format` and project folder.
     pub fn new(directory: Option<PathBuf>, url: Option<String>) -> Self {
-        Self { directory, url, format: Format::Table }
+        let ca_file = env::var_os(CA_FILE).filter(|path| !path.is_empty()).map(PathBuf::from);
+        Self { directory, url, ca_file, format: Format::Table }
     }
 
     /// Returns whether a service URL was given, or a local service is running.
@@ -85,7 +92,8 @@ impl Remote {
             // Send the local token only to the local service.
             let local = NodeFile::read(&project).ok().flatten();
             let local = local.filter(|file| file.url == url.trim_end_matches('/'));
-            return Ok((Client::new(url)?, given.or(local.map(|file| file.token))));
+            let client = self.client(url, local.as_ref())?;
+            return Ok((client, given.or(local.map(|file| file.token))));
         }
         let file = NodeFile::read(&project)?.with_context(|| {
             format!(
@@ -93,7 +101,18 @@ impl Remote {
                 project.display()
             )
         })?;
-        Ok((Client::new(&file.url)?, given.or(Some(file.token))))
+        Ok((self.client(&file.url, Some(&file))?, given.or(Some(file.token))))
+    }
+
+    fn client(&self, url: &str, local: Option<&NodeFile>) -> Result<Client, Failure> {
+        let trust = match (&self.ca_file, local) {
+            (_, Some(node)) => Some(Trust::pinned(node.certificates.clone())),
+            (Some(path), None) => {
+                Some(Trust::ca_file(path).map_err(anyhow::Error::msg).bad_input()?)
+            }
+            (None, None) => None,
+        };
+        Client::new(url, trust, local.is_some())
     }
 
     /// Returns the given folder, or else the nearest enclosing one with a `landfall.yaml`.
@@ -107,21 +126,27 @@ impl Remote {
 }
 
 impl Client {
-    fn new(url: &str) -> Result<Self, Failure> {
+    fn new(url: &str, trust: Option<Trust>, is_local: bool) -> Result<Self, Failure> {
         let is_plain = |url: &Url| {
             matches!(url.scheme(), "http" | "https")
                 && (url.username(), url.password(), url.query()) == ("", None, None)
         };
         let base = Url::parse(url).ok().filter(is_plain);
-        let base = base.context("the URL must be like https://HOST or http://HOST:PORT");
+        let base = base
+            .context("the URL must be like https://HOST, https://HOST/PATH or http://HOST:PORT");
         let base = base.bad_input()?;
         let mut http = blocking::Client::builder()
             .connect_timeout(Duration::from_secs(10))
             .timeout(None)
             .redirect(reqwest::redirect::Policy::none());
+        if is_local {
+            http = http.no_proxy();
+        }
         if base.scheme() == "http" {
             // Keeps plaintext tokens from proxies, and works on a machine without CA certificates.
             http = http.no_proxy().tls_certs_only([]);
+        } else if let Some(trust) = trust {
+            http = http.tls_backend_preconfigured(trust.into_config());
         }
         Ok(Self { http: http.build()?, base, credentials: HeaderMap::new() })
     }
@@ -201,7 +226,12 @@ impl Client {
             }
         }
         let error = anyhow::Error::from(error);
-        Err(anyhow!("no answer from the service at {}{caveat}: {}", self.base, error.root_cause()))
+        let cause = error.root_cause().to_string();
+        let advice = match cause.contains("UnknownIssuer") || cause.contains("CaUsedAsEndEntity") {
+            true => "; to trust a private authority, give --ca-file or set LANDFALL_CA_FILE",
+            false => "",
+        };
+        Err(anyhow!("no answer from the service at {}{caveat}: {cause}{advice}", self.base))
     }
 
     /// Sends a request, and fails on an error status. Reading the body has no timeout.

@@ -1,6 +1,5 @@
 //! `landfall serve`: the scheduler as a service.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -12,7 +11,7 @@ use landfall_model::time::Millis;
 use landfall_rules::Watcher;
 
 use crate::failure::Failure;
-use crate::http::Listener;
+use crate::http::HttpOptions;
 use crate::release_source::{Rejection, SourceOptions};
 use crate::service_log::{log_events, log_line, log_release, print_warnings};
 use crate::service_options::{Database, StopSignals, failure, lease};
@@ -23,9 +22,6 @@ pub struct Arguments {
     /// The folder that holds landfall.yaml
     #[arg(default_value = ".")]
     directory: PathBuf,
-    /// Where to serve HTTP; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
-    listen: SocketAddr,
     #[command(flatten)]
     database: Database,
     /// How many tasks run here at once: a number, or by queue as in cpu=8,memory=2
@@ -39,6 +35,8 @@ pub struct Arguments {
     worker_lease: Millis,
     #[command(flatten)]
     worker: WorkerOptions,
+    #[command(flatten)]
+    pub(super) http: HttpOptions,
     #[command(flatten)]
     source: SourceOptions,
 }
@@ -59,13 +57,15 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     let mut settings = arguments.database.settings(arguments.directory.clone())?;
     (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
     settings.worker = arguments.worker.settings(arguments.worker_lease);
-    let listener = Listener::bind(arguments.listen, &mut settings.masker).await?;
+    let listener = arguments.http.bind(&mut settings).await?;
     settings.horizon = horizon.unwrap_or(settings.horizon);
     let source = arguments.source.open(&mut settings).await?;
     let service = Service::start(settings, source.first.as_ref()).await.map_err(failure)?;
     let engine = service.engine().clone();
 
-    let (alerter, _alerting) = crate::alerting::start(&engine);
+    let public_url = arguments.http.public_url;
+    let (alerter, _alerting) =
+        crate::alerting::start(&engine, public_url.as_ref().map(ToString::to_string));
     let (monitor, mut monitoring) = Monitor::start(&engine);
     landfall_preflight::start(&engine, &monitor, &mut monitoring);
     monitoring.spawn(engine.supervise("sources", landfall_sources::airflow::run));
@@ -85,6 +85,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
             engine: engine.clone(),
             monitor: monitor.clone(),
             admin_tokens: Vec::new(),
+            public_url,
             source: source.kind(),
             push_hook: source.hook.clone(),
             rejection: source.rejection.subscribe(),

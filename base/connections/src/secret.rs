@@ -3,12 +3,17 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsRawFd as _;
 use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_SECRET_BYTES: u64 = 64 * 1024;
+
+/// The process's own variables, files and folders. See [`SecretSource::reserve`].
+static RESERVED: RwLock<Vec<SecretSource>> = RwLock::new(Vec::new());
 
 /// Where a secret is kept: `{env: NAME}` or `{file: PATH}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,19 +38,34 @@ pub enum SecretError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("the secret in {} is larger than 64 KiB", .0.display())]
     TooLong(PathBuf),
+    #[error("{0} is the service's own, so a project cannot use it as a secret")]
+    Reserved(String),
 }
 
 impl SecretSource {
+    /// Makes every later read of this variable, file or folder fail. A publisher could otherwise
+    /// name the admin's token as a webhook's secret, and have it sent to them.
+    pub fn reserve(self) {
+        RESERVED.write().unwrap_or_else(PoisonError::into_inner).push(self);
+    }
+
     /// Reads the secret now, so that a changed file takes effect. A relative path starts at `base`.
     pub fn read(&self, base: &Path) -> Result<Secret, SecretError> {
         match self {
+            Self::Env(name) if is_reserved(|reserved| reserved == self) => {
+                Err(SecretError::Reserved(name.clone()))
+            }
             Self::Env(name) => {
                 std::env::var(name).map(Secret).map_err(|_| SecretError::Unset(name.clone()))
             }
             Self::File(path) => {
                 let path = base.join(path);
                 let mut text = String::new();
-                match File::open(&path)
+                let file = File::open(&path);
+                if file.as_ref().is_ok_and(is_reserved_file) {
+                    return Err(SecretError::Reserved(path.display().to_string()));
+                }
+                match file
                     .and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text))
                 {
                     Err(cause) => Err(SecretError::Unreadable { path, cause }),
@@ -60,6 +80,21 @@ impl SecretSource {
             }
         }
     }
+}
+
+fn is_reserved(matches: impl FnMut(&SecretSource) -> bool) -> bool {
+    RESERVED.read().unwrap_or_else(PoisonError::into_inner).iter().any(matches)
+}
+
+/// Looks at the open file and not at its path, in which a task could swap a link.
+fn is_reserved_file(file: &File) -> bool {
+    let Ok(opened) = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())) else {
+        return false;
+    };
+    is_reserved(|reserved| match reserved {
+        SecretSource::File(path) => path.canonicalize().is_ok_and(|path| opened.starts_with(path)),
+        SecretSource::Env(_) => false,
+    })
 }
 
 impl Secret {

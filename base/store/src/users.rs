@@ -8,12 +8,29 @@ use crate::{Result, Store};
 record! {
     pub struct User {
         pub name: String,
+        /// Empty for a provider's user.
         pub password_hash: String,
         pub roles: Vec<String>,
         pub created_at: Moment,
         pub created_by: String,
+        /// `None` for a local user, as are `subject` and `valid_until`.
+        pub provider: Option<Provider>,
+        /// The provider's own permanent id for the user.
+        pub subject: Option<String>,
+        /// When the roles lapse, unless the provider confirms them again.
+        pub valid_until: Option<Moment>,
     }
 }
+
+landfall_model::named_enum! {
+    /// A kind of identity provider.
+    pub enum Provider {
+        Oidc,
+        Ldap,
+    }
+}
+
+stored_by_name!(Provider);
 
 record! {
     pub struct LoginFailure {
@@ -28,8 +45,21 @@ record! {
 pub enum UserChange {
     Applied,
     NoSuchUser,
-    /// The change was rejected because it would leave no admin.
+    /// The change was rejected because it would leave no local admin.
     LastAdmin,
+}
+
+impl User {
+    pub fn local(
+        name: String,
+        password_hash: String,
+        roles: Vec<String>,
+        created_at: Moment,
+        created_by: String,
+    ) -> Self {
+        let (provider, subject, valid_until) = (None, None, None);
+        Self { name, password_hash, roles, created_at, created_by, provider, subject, valid_until }
+    }
 }
 
 impl Store {
@@ -59,7 +89,8 @@ impl Store {
         let mut transaction = self.begin().await?;
         // Locked, so that two admins cannot remove each other at once.
         let lock = if self.embedded { "" } else { " FOR UPDATE" };
-        let users = sql!("FROM users ORDER BY name").selecting::<User>().followed_by(lock);
+        let users = sql!("FROM users WHERE provider IS NULL ORDER BY name");
+        let users = users.selecting::<User>().followed_by(lock);
         let users: Vec<User> = users.all(&mut *transaction).await?;
         let is_admin = |roles: &[String]| roles.iter().any(|role| role == "admin");
         let admins: Vec<_> = users.iter().filter(|user| is_admin(&user.roles)).collect();
@@ -91,6 +122,13 @@ impl Store {
     pub async fn add_login_failure(&self, failure: &LoginFailure) -> Result<()> {
         let mut connection = self.writer.acquire().await?;
         insert(&mut connection, "login_failures", std::slice::from_ref(failure), "").await.map(drop)
+    }
+
+    /// Deletes a failure that was recorded ahead of a check that could not be made.
+    pub async fn remove_login_failure(&self, failure: &LoginFailure) -> Result<()> {
+        let LoginFailure { name_digest, address, at } = failure;
+        let text = "DELETE FROM login_failures WHERE name_digest = $1 AND address = $2 AND at = $3";
+        sql!(text, name_digest, address, at).run(&self.writer).await.map(drop)
     }
 
     /// Returns failed logins after `since` for this name or address, newest first.

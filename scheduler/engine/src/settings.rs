@@ -28,6 +28,8 @@ pub struct Settings {
     pub program: Option<PathBuf>,
     /// The service's own secrets, to mask in logs beside those of connections.
     pub masker: Masker,
+    /// The service's own files, such as its TLS key. Tasks cannot see them, and releases omit them.
+    pub private_files: Vec<PathBuf>,
     /// The note for the release published at startup.
     pub first_note: String,
     /// How many events a subscriber may lag before it loses some.
@@ -81,6 +83,7 @@ impl Settings {
             mode: Mode::Service,
             program: None,
             masker: Masker::default(),
+            private_files: Vec::new(),
             first_note: String::new(),
             event_capacity: 16_384,
             volume_model: None,
@@ -94,6 +97,7 @@ impl Settings {
         if self.worker.isolates {
             let mut hidden = self.location.private_files();
             hidden.push(Location::state_folder(&self.project_folder));
+            hidden.extend_from_slice(&self.private_files);
             // Anyone can read a process's arguments.
             let passwords = self.location.passwords();
             let has_password = |argument: std::ffi::OsString| {

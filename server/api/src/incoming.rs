@@ -13,6 +13,8 @@ use landfall_app::{AppError, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::site::Site;
+
 /// Spark's events can hold a whole query plan.
 pub(crate) const MAX_EVENT_BYTES: usize = 16 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -83,6 +85,10 @@ impl Incoming {
                 self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
             });
         Ok(WebhookCall { id, timestamp, signatures, body: &self.body })
+    }
+
+    pub fn site(&self) -> &Site {
+        self.head.extensions.get().expect("`serve` adds the site")
     }
 
     /// Returns a value that the router adds to every request.

@@ -11,6 +11,9 @@ mod openapi;
 mod route;
 mod router;
 mod routes;
+mod site;
+mod tls;
 
 pub use listen::serve;
 pub use router::router;
+pub use tls::{Certificate, CertificateFiles};

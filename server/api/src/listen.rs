@@ -11,15 +11,21 @@ use hyper::server::conn::http1;
 use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use landfall_app::access::{CSRF_HEADER, Client};
+use landfall_app::PublicUrl;
+use landfall_app::access::{CSRF_HEADER, Client, SESSION_COOKIE};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::cookies;
+use crate::site::Site;
+use crate::tls::Certificate;
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADER_BYTES: usize = 64 << 10;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The timeout for a request's line and headers. It also closes idle connections.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,10 +33,16 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long in-flight replies may take after `stop`.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
-/// Answers requests until `stop` completes. Each request reaches `routes` with a [`Client`]
-/// extension.
-pub async fn serve(routes: Router, listener: TcpListener, stop: impl Future<Output = ()>) {
-    let router = TowerToHyperService::new(routes);
+/// Answers requests until `stop` completes, over TLS if there is a `certificate`. Each request
+/// reaches `routes` with a [`Client`] extension, and without the path prefix of `public_url`.
+pub async fn serve(
+    routes: Router,
+    listener: TcpListener,
+    certificate: Option<watch::Receiver<Certificate>>,
+    public_url: Option<PublicUrl>,
+    stop: impl Future<Output = ()>,
+) {
+    let site = Site::new(public_url.as_ref(), certificate.is_some());
     let (stopping, _) = watch::channel(());
     let (mut connections, mut stop) = (JoinSet::new(), pin!(stop));
     loop {
@@ -45,28 +57,51 @@ pub async fn serve(routes: Router, listener: TcpListener, stop: impl Future<Outp
             continue;
         };
         let _ = socket.set_nodelay(true);
-        let (router, mut stopping) = (router.clone(), stopping.subscribe());
-        let service = service_fn(move |mut request: hyper::Request<_>| {
-            let client = client(peer, request.headers());
-            request.extensions_mut().insert(client);
-            router.call(request)
-        });
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_header_size(MAX_HEADER_BYTES)
-            .serve_connection(TokioIo::new(socket), service);
+        let (routes, site, stopping) = (routes.clone(), site.clone(), stopping.subscribe());
+        let certificate = certificate.as_ref().map(|current| current.borrow().clone());
         connections.spawn(async move {
-            let mut connection = pin!(connection);
-            tokio::select! {
-                _ = &mut connection => return,
-                _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+            let Some(certificate) = certificate else {
+                return answer(socket, peer, routes, site, stopping).await;
+            };
+            let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, certificate.accept(socket));
+            if let Ok(Ok(stream)) = handshake.await {
+                answer(stream, peer, routes, site, stopping).await;
             }
-            let _ = connection.await;
         });
     }
     drop((listener, stopping));
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, connections.join_all()).await;
+}
+
+/// Answers the requests of one connection.
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: SocketAddr,
+    routes: Router,
+    site: Site,
+    mut stopping: watch::Receiver<()>,
+) {
+    let router = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: hyper::Request<_>| {
+        if let Some(uri) = site.without_prefix(request.uri()) {
+            *request.uri_mut() = uri;
+        }
+        let (client, site) = (client(peer, request.headers()), site.of_request(request.headers()));
+        request.extensions_mut().insert(client);
+        request.extensions_mut().insert(site);
+        router.call(request)
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_header_size(MAX_HEADER_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut connection = pin!(connection);
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
 }
 
 /// Trusts a proxy on this machine, but only for the address that the proxy itself appended.
@@ -80,7 +115,7 @@ fn client(peer: SocketAddr, headers: &HeaderMap) -> Client {
             .filter(|_| peer.ip().to_canonical().is_loopback())
             .unwrap_or(peer.ip()),
         authorization: headers.get(AUTHORIZATION).map(|value| value.as_bytes().to_vec()),
-        session: cookies::session(headers),
+        session: cookies::read(headers, SESSION_COOKIE),
         csrf_token: headers.get(CSRF_HEADER).map(|value| value.as_bytes().to_vec()),
     }
 }

@@ -34,8 +34,11 @@ pub(crate) fn base_document() -> utoipa::openapi::OpenApi {
 }
 
 impl Document {
-    pub fn new(described: &utoipa::openapi::OpenApi, accesses: &[Access]) -> Self {
+    pub fn new(described: &utoipa::openapi::OpenApi, accesses: &[Access], base_path: &str) -> Self {
         let mut document = json!(described);
+        if !base_path.is_empty() {
+            document["servers"] = json!([{"url": base_path}]);
+        }
         document["components"]["securitySchemes"] = json!({
             "token": {"type": "http", "scheme": "bearer"},
             "session": {

@@ -36,7 +36,7 @@ pub fn router(app: &App) -> prometheus::Result<Router> {
             let message = format!("{} does not take {}", request.uri().path(), request.method());
             refuse(api, request, AppError::new(ErrorKind::MethodNotAllowed, message))
         })
-        .layer(Extension(Document::new(&described, &accesses)))
+        .layer(Extension(Document::new(&described, &accesses, app.base_path())))
         .layer(Extension(Arc::clone(&metrics)))
         .with_state((app.clone(), metrics)))
 }

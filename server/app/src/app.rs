@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use crate::access::Passwords;
 use crate::audit_limiter::AuditLimiter;
 use crate::forecast_cache::ForecastCache;
+use crate::public_url::PublicUrl;
 use crate::sla_status_cache::SlaStatusCache;
 
 /// What the use cases depend on.
@@ -25,6 +26,7 @@ pub struct Settings {
     pub monitor: Monitor,
     /// Admin tokens that are not stored, each with the name that it acts under.
     pub admin_tokens: Vec<(&'static str, Secret)>,
+    pub public_url: Option<PublicUrl>,
     pub source: Source,
     /// The git webhook. If `None`, webhook calls are rejected.
     pub push_hook: Option<PushHook>,
@@ -85,6 +87,12 @@ impl App {
         let pruner = app.clone();
         tokio::spawn(app.engine().supervise("access_retention", move |_| pruner.clone().prune()));
         app
+    }
+
+    /// The prefix of every path that a browser or a client uses: empty, or like `/landfall`.
+    /// Routes see paths without it.
+    pub fn base_path(&self) -> &str {
+        self.settings.public_url.as_ref().map_or("", PublicUrl::base_path)
     }
 
     async fn prune(self) {

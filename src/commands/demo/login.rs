@@ -14,13 +14,8 @@ const USER: &str = "demo";
 /// Adds an admin with a new random password.
 pub async fn add_user(store: &Store) -> Result<Password, Failure> {
     let password = Password(new_secret().expose()[3..23].to_owned());
-    let user = User {
-        name: USER.to_owned(),
-        password_hash: password.hash().map_err(anyhow::Error::msg)?,
-        roles: vec![Role::Admin.into()],
-        created_at: landfall_engine::now(),
-        created_by: "landfall".to_owned(),
-    };
+    let (hash, roles) = (password.hash().map_err(anyhow::Error::msg)?, vec![Role::Admin.into()]);
+    let user = User::local(USER.into(), hash, roles, landfall_engine::now(), "landfall".into());
     store.add_user(&user).await?;
     Ok(password)
 }

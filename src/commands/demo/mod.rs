@@ -4,7 +4,6 @@ mod commentary;
 mod history;
 mod login;
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, FromArgMatches as _};
@@ -17,6 +16,7 @@ use landfall_store::{Location, Store};
 
 use super::serve;
 use crate::failure::Failure;
+use crate::http::HttpOptions;
 use crate::project_folder;
 use crate::scaffold::{Scaffold, embedded};
 
@@ -33,12 +33,12 @@ const FILES: &[(&str, &str)] = embedded!(
 pub struct Arguments {
     /// A new folder to keep the project in [default: a temporary one, removed at the end]
     directory: Option<PathBuf>,
-    /// Where to serve HTTP
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
-    listen: SocketAddr,
+    #[command(flatten)]
+    http: HttpOptions,
 }
 
-pub fn run(Arguments { directory, listen }: Arguments) -> Result<(), Failure> {
+pub fn run(Arguments { directory, http }: Arguments) -> Result<(), Failure> {
+    http.check()?;
     let temporary = tempfile::Builder::new().prefix("landfall-demo-").tempdir()?;
     let directory = std::path::absolute(directory.unwrap_or(temporary.path().to_owned()))?;
     let first_night = Timestamp::from_second(Timestamp::now().as_second())?;
@@ -53,7 +53,8 @@ pub fn run(Arguments { directory, listen }: Arguments) -> Result<(), Failure> {
          landfall status --dir {0}\n  landfall forecast {0}\nPress Ctrl-C to stop.\n",
         directory.display()
     );
-    let arguments = service_arguments(&directory, listen)?;
+    let mut arguments = service_arguments(&directory)?;
+    arguments.http = http;
     runtime.spawn(login::print(directory, password));
     runtime.block_on(serve::serve(arguments, Some(Millis(NIGHT.0 * 3)), commentary::follow))
 }
@@ -81,9 +82,9 @@ async fn fill_store(directory: &Path, project: &Project, now: Moment) -> Result<
 }
 
 /// Builds `serve` arguments, ignoring environment variables that may name a real service.
-fn service_arguments(directory: &Path, listen: SocketAddr) -> Result<serve::Arguments, Failure> {
+fn service_arguments(directory: &Path) -> Result<serve::Arguments, Failure> {
     let parser = serve::Arguments::augment_args(clap::Command::new("serve"));
-    let args = ["serve", "--drain=1s", "--listen", &listen.to_string()].map(PathBuf::from);
+    let args = ["serve", "--drain=1s"].map(PathBuf::from);
     let args = args.into_iter().chain([directory.to_owned()]);
     let matches = parser.mut_args(|option| option.env(None)).try_get_matches_from(args)?;
     Ok(serve::Arguments::from_arg_matches(&matches)?)

@@ -108,6 +108,21 @@ fn the_service_sends_what_an_earlier_leader_left_once_its_address_is_corrected()
 }
 
 #[test]
+fn links_lead_to_the_public_url_unless_the_project_gives_another() {
+    let hook = MockWebhook::start();
+    let settings = hook.settings("up").replace("url: 'http://lf.example', ", "");
+    let failing = ORDERS.replace("echo reported", "exit 1");
+    let options = ["--public-url", "https://lf.example/landfall"];
+    let node = Node::start(&settings, &[("orders", &failing)], &options);
+    node.output("trigger orders");
+    let link = hook.wait_for_post("path", "/up")["link"].clone();
+    let path = link.as_str().unwrap().strip_prefix("https://lf.example").unwrap();
+    assert!(path.starts_with("/landfall/ack/"), "{path}");
+    let (status, page) = answer(node.request(&format!("GET {path}")));
+    assert!(status == 200 && page.as_str().unwrap().contains(r#"action="../ack""#), "{page}");
+}
+
+#[test]
 #[ignore = "needs PostgreSQL: run tests/services.sh"]
 fn a_standby_takes_acknowledgements_and_silences_for_the_leader() {
     let (hook, server) =

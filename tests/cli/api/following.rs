@@ -13,10 +13,6 @@ fn wait_for_release(node: &Node, id: i64) -> Value {
     eventually_blocking(&format!("release {id}"), current)
 }
 
-fn wait_for_log(node: &Node, text: &str) {
-    eventually_blocking(text, || node.log().contains(text).then_some(()));
-}
-
 #[test]
 fn edits_are_published_and_compared_and_a_broken_file_does_no_harm() {
     let node = Node::with(&[("orders", ORDERS)]);
@@ -42,7 +38,7 @@ changed  file  workflows/orders.yaml
     node.sandbox.write("workflows/orders.yaml", &edited[..edited.len() - 5]);
     assert_eq!(wait_for_release(&node, 3)["kept"], json!({"orders": 2}));
     node.sandbox.write("landfall.yaml", "pools: {");
-    wait_for_log(&node, "the project is invalid, and was not published");
+    node.wait_for_log("the project is invalid, and was not published");
     node.output("trigger orders --wait");
     node.wait_for_states("orders", &["success"; 3]);
 
@@ -73,9 +69,9 @@ fn a_branch_is_polled_through_a_bad_commit_a_forced_push_and_an_outage() {
     node.output("trigger orders --wait");
 
     repository.commit("Break it", &[("etl/landfall.yaml", "pols: {}")]);
-    wait_for_log(&node, "unknown key `pols`");
+    node.wait_for_log("unknown key `pols`");
     repository.refuse_logins(true);
-    wait_for_log(&node, "cannot follow http://127.0.0.1");
+    node.wait_for_log("cannot follow http://127.0.0.1");
     repository.git(&["reset", "--hard", "HEAD~"]);
     repository.commit("Add a script", &[("etl/run.sh", "true")]);
     repository.refuse_logins(false);

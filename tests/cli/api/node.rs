@@ -77,7 +77,11 @@ impl Node {
     }
 
     pub fn restart(&mut self) {
-        self.child = serve(&self.sandbox, &[]);
+        self.restart_with(&[]);
+    }
+
+    pub fn restart_with(&mut self, options: &[&str]) {
+        self.child = serve(&self.sandbox, options);
         self.wait_for_address();
     }
 
@@ -97,6 +101,10 @@ impl Node {
 
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.sandbox.path("serve.log")).unwrap()
+    }
+
+    pub fn wait_for_log(&self, text: &str) {
+        eventually_blocking(text, || self.log().contains(text).then_some(()));
     }
 
     /// A request with no credentials, from a line such as `GET /healthz`. A path without a

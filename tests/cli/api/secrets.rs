@@ -132,3 +132,27 @@ fn a_secret_of_a_channel_or_of_another_task_is_masked_too() {
     node.output(&format!("alerts silence task={VALUE} --for 1h --comment {VALUE}"));
     assert!(!node.get("silences").to_string().contains(VALUE));
 }
+
+#[test]
+fn a_project_cannot_name_the_services_own_credentials_as_its_secrets() {
+    let sources = [
+        "{env: LANDFALL_ADMIN_TOKEN}",
+        "{file: .landfall/server.json}",
+        "{file: open-link}",
+        "{file: /proc/self/environ}",
+    ];
+    let (mut settings, mut workflow) = ("connections:".to_owned(), "name: w\ntasks:".to_owned());
+    for (at, source) in sources.iter().enumerate() {
+        settings +=
+            &format!("\n  c{at}: {{url: 'postgres://etl@127.0.0.1:1/a', password: {source}}}");
+        workflow += &format!("\n  t{at}: {{sql: {{connection: c{at}, query: SELECT 1}}}}");
+    }
+    let node = Node::with_settings(&settings, &[("w", &workflow)]);
+    std::os::unix::fs::symlink(".landfall/server.json", node.sandbox.path("open-link")).unwrap();
+    assert_eq!(node.run("trigger w --wait").status, 1);
+    let attempts = node.get("runs/1/attempts")["items"].clone();
+    assert_eq!(attempts.as_array().unwrap().len(), sources.len());
+    for attempt in attempts.as_array().unwrap() {
+        assert!(attempt.to_string().contains("is the service's own"), "{attempt}");
+    }
+}

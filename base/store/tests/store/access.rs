@@ -14,13 +14,8 @@ on_both!(
 );
 
 fn user(name: &str) -> User {
-    User {
-        name: name.into(),
-        password_hash: "first".into(),
-        roles: vec!["operator:trade".into()],
-        created_at: Moment(1),
-        created_by: "local".into(),
-    }
+    let roles = vec!["operator:trade".into()];
+    User::local(name.into(), "first".into(), roles, Moment(1), "local".into())
 }
 
 fn token(id: &str, kind: TokenKind, user: Option<&str>) -> Token {

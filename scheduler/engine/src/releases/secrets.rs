@@ -26,6 +26,10 @@ impl Engine {
             named: BTreeSet::new(),
             folders: std::path::absolute(folder).into_iter().chain(folder.canonicalize()).collect(),
         };
+        for path in &self.settings().private_files {
+            let forms = std::path::absolute(path).into_iter().chain(path.canonicalize());
+            files.named.extend(forms.filter_map(|path| relative_path(&path, &files.folders)));
+        }
         projects.iter().for_each(|project| files.add(project));
         Ok(files)
     }

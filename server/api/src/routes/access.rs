@@ -5,13 +5,15 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use axum_extra::extract::CookieJar;
+use landfall_app::access::SESSION_COOKIE;
 use landfall_app::use_cases::audit::{self, AuditEntry, AuditQuery};
 use landfall_app::use_cases::sessions::{self, Identity, Login, SESSION_LENGTH, Session};
 use landfall_app::use_cases::tokens::{self, NewToken, Token};
 use landfall_app::use_cases::users::{self, NewPassword, NewRoles, NewUser, User};
 use landfall_app::{Page, Paging};
 
-use crate::cookies::set_session;
+use crate::cookies;
 use crate::incoming::Incoming;
 use crate::route::routes;
 
@@ -70,9 +72,11 @@ routes! {
 
 fn logged_in(Session { identity, secret }: Session, request: &Incoming) -> impl IntoResponse {
     let lifetime = Duration::from_secs_f64(SESSION_LENGTH.as_seconds());
-    (set_session(secret.expose(), lifetime, &request.head.headers), Json(identity))
+    let cookie = cookies::private(SESSION_COOKIE, secret.expose(), lifetime, request.site());
+    (CookieJar::new().add(cookie), Json(identity))
 }
 
 fn logged_out((): (), request: &Incoming) -> impl IntoResponse {
-    (StatusCode::NO_CONTENT, set_session("", Duration::ZERO, &request.head.headers))
+    let cookie = cookies::private(SESSION_COOKIE, "", Duration::ZERO, request.site());
+    (StatusCode::NO_CONTENT, CookieJar::new().add(cookie))
 }

@@ -118,8 +118,9 @@ routes! {
     }
 }
 
-pub(super) fn run_started(run: Run, _: &Incoming) -> impl IntoResponse {
-    (StatusCode::CREATED, [(LOCATION, format!("/api/v1/runs/{}", run.id))], Json(run))
+pub(super) fn run_started(run: Run, request: &Incoming) -> impl IntoResponse {
+    let location = format!("{}/api/v1/runs/{}", request.site().base_path, run.id);
+    (StatusCode::CREATED, [(LOCATION, location)], Json(run))
 }
 
 /// Streams a log. An error aborts the connection, so a partial log does not look complete.

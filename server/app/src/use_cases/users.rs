@@ -68,7 +68,7 @@ pub async fn add_user(
     let (detail, created_by) =
         (format!("{name}, with {}", roles.join(", ")), call.caller.name.clone());
     let password_hash = call.passwords.hash(password).await?;
-    let user = store::User { name, password_hash, roles, created_at: now(), created_by };
+    let user = store::User::local(name, password_hash, roles, now(), created_by);
     if !call.store().add_user(&user).await? {
         return Err(AppError::conflict(format!("there is already a user `{}`", user.name)));
     }
