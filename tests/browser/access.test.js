@@ -6,6 +6,7 @@ import { once } from "node:events";
 import http from "node:http";
 import { after, afterEach, before, test } from "node:test";
 
+import { KINDS, crawl } from "./crawl.js";
 import { PASSWORD, Site, eventually, follow, logIn, press, section, sees } from "./site.js";
 
 const NAME = `<img src=x onerror=alert(1) class=planted> "it's" #1?&%20 {id}`;
@@ -23,11 +24,6 @@ const WORKFLOW = {
     quick: { shell: "true", writes: [`${TABLE}/2`], sla: { within: "12h" } },
   },
 };
-/** Each is the address of a page without what varies in it. */
-const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /alerts /alerts/deliveries
-  /alerts/silences /backfills /capacity /edit /incidents /incidents/* /releases /releases/*
-  /review /runs /runs/* /runs/*/tasks/* /slas /slas/*/* /tables /tables/* /workflows
-  /workflows/* /workflows/*/tasks/*`.split(/\s+/);
 
 const site = new Site();
 let run;
@@ -45,29 +41,6 @@ before(async () => {
 });
 afterEach(() => site.settle());
 after(() => site.stop());
-
-function kindOf(address) {
-  const parts = new URL(address).pathname.split("/");
-  const isKind = (kind) => kind.split("/").map((it, at) => (it === "*" ? parts[at] : it)).join("/");
-  return KINDS.find((kind) => isKind(kind) === parts.join("/"));
-}
-
-/** Follows links, to at most three pages of each kind. Gives the kinds that it has seen. */
-async function crawl(page, look) {
-  const [addresses, counts] = [new Set([`${site.url}/`]), new Map()];
-  for (const address of addresses) {
-    const kind = kindOf(address);
-    assert.ok(kind, `a link leads to ${address}`);
-    if (counts.set(kind, (counts.get(kind) ?? 0) + 1).get(kind) > 3) continue;
-    const response = await page.goto(address);
-    assert.equal(response.status(), 200, address);
-    await page.locator(".empty", { hasText: "…" }).waitFor({ state: "detached" });
-    await look(address, response);
-    const links = await page.$$eval("a[href]", (all) => all.map((it) => it.getAttribute("href")));
-    for (const link of links) if (!link.startsWith("/api/")) addresses.add(site.url + link);
-  }
-  return [...counts.keys()].sort();
-}
 
 const formsOf = (page) =>
   page.$$eval("main form[data-url^='/api/']", (all) =>
@@ -92,7 +65,7 @@ test("a login leads back to the page that was asked for, and a logout ends it", 
 
 test("on every page, hostile text stays text and nothing is wider than a phone", async () => {
   const page = await site.visitor("admin", { viewport: { width: 375, height: 700 } });
-  const seen = await crawl(page, async (address, response) => {
+  const seen = await crawl(page, site.url, async (address, response) => {
     const policy = response.headers()["content-security-policy"];
     assert.ok(policy.startsWith("default-src 'none'") && !policy.includes("unsafe"), policy);
     assert.equal(await page.locator(".planted").count(), 0, address);
@@ -119,7 +92,8 @@ test("a viewer is offered no change, and is refused each of an admin's forms", a
   const [admins, viewers] = [new Set(), new Set()];
   for (const [user, forms] of [["admin", admins], ["viewer", viewers]]) {
     const page = await site.visitor(user);
-    await crawl(page, async () => (await formsOf(page)).forEach((form) => forms.add(form)));
+    const gather = async () => (await formsOf(page)).forEach((form) => forms.add(form));
+    await crawl(page, site.url, gather);
   }
   assert.deepEqual([...viewers], ["POST /api/v1/tokens", "PUT /api/v1/users/viewer/password"]);
   const refused = [...admins].filter((form) => !viewers.has(form));

@@ -39,6 +39,13 @@ async fn the_tutorial_leads_to_a_forecast_and_an_alert() {
     assert!(server.is_some() && compared >= 5);
 }
 
+#[test]
+fn the_chinese_tutorial_has_the_same_commands_and_output() {
+    let fenced = |page: &'static str| Vec::from_iter(page.split("```").skip(1).step_by(2));
+    let chinese = fenced(include_str!("../../docs/tutorial.zh.md"));
+    assert_eq!(chinese, fenced(include_str!("../../docs/tutorial.md")));
+}
+
 /// Whether each line shown has its words on one printed line. Times, dates and ids may differ.
 fn has_lines(printed: &str, shown: &str) -> bool {
     let is_fixed =

@@ -280,3 +280,17 @@ messages! {
         "Check that the server is up, and that its address and port are right.",
         "请检查服务是否在运行，以及地址和端口是否正确。";
 }
+
+/// The texts of the built-in log rules, which are stored in English.
+pub(super) const DIAGNOSES: [fn() -> Text; 10] = [
+    out_of_memory,
+    out_of_memory_remedy,
+    disk_full,
+    disk_full_remedy,
+    access_denied,
+    access_denied_remedy,
+    missing_table,
+    missing_table_remedy,
+    connection_refused,
+    connection_refused_remedy,
+];

@@ -105,11 +105,20 @@ messages! {
 /// Writes a length of time, to the minute from ten minutes up.
 pub fn length(length: Millis) -> Text {
     let unit = if length < Millis::minutes(10) { 1 } else { 60_000 };
-    let english = Millis((length.0 + unit / 2) / unit * unit).to_string();
+    duration(Millis((length.0 + unit / 2) / unit * unit))
+}
+
+/// Writes a length of time in its two largest units.
+pub fn duration(length: Millis) -> Text {
+    let english = length.to_string();
+    Text { chinese: chinese_units(&english), english }
+}
+
+/// Translates a duration such as `1h 05m`.
+pub(super) fn chinese_units(duration: &str) -> String {
     let units = [("ms", "毫秒"), ("d", "天"), ("h", "小时"), ("m", "分钟"), ("s", "秒")];
-    let compact = english.replace(" 0", "").replace(' ', "");
-    let chinese = units.into_iter().fold(compact, |text, (unit, word)| text.replace(unit, word));
-    Text { english, chinese }
+    let compact = duration.replace(" 0", "").replace(' ', "");
+    units.into_iter().fold(compact, |text, (unit, word)| text.replace(unit, word))
 }
 
 /// Lists the first `limit` names, and counts the rest.

@@ -1,9 +1,11 @@
 //! Axes with ticks at round values. Times and durations are in milliseconds.
 
+use jiff::ZonedDateTime;
 use landfall_model::time::{Millis, Moment};
 use landfall_web::Axis;
 
-use crate::clock::Clock;
+use crate::clock::{Clock, weekday};
+use crate::text::duration;
 
 /// In seconds.
 const ROUND_TIMES: [i64; 20] = [
@@ -21,24 +23,28 @@ pub fn time_axis(clock: &Clock, moments: impl IntoIterator<Item = Moment>) -> Ax
     let padding = ((high - low) * 0.015).max(500.0);
     let (low, high, first) = (low - padding, high + padding, Moment(low as i64));
     let step = round_time((high - low) / 7.0);
-    let pattern = match step {
-        ..60_000.0 => "%T",
-        ..21_600_000.0 => "%R",
-        ..86_400_000.0 => "%a %R",
-        _ => "%-d %b",
+    let label = |at: ZonedDateTime| match step {
+        ..60_000.0 => at.strftime("%T").to_string(),
+        ..21_600_000.0 => at.strftime("%R").to_string(),
+        ..86_400_000.0 => format!("{}{}", weekday(&at), at.strftime("%R")),
+        _ => at.strftime(t!("%-d %b")).to_string(),
     };
     let offset = f64::from(clock.zoned(first).offset().seconds()) * 1000.0;
-    let ticks = multiples(low + offset, high + offset, step).map(|local| {
-        (local - offset, clock.zoned(Moment((local - offset) as i64)).strftime(pattern).to_string())
-    });
-    Axis { low, high, ticks: ticks.collect(), unit: format!("Times in {}", clock.zone_at(first)) }
+    let ticks = multiples(low + offset, high + offset, step)
+        .map(|local| (local - offset, label(clock.zoned(Moment((local - offset) as i64)))));
+    Axis {
+        low,
+        high,
+        ticks: ticks.collect(),
+        unit: t!("Times in {zone}", zone = clock.zone_at(first)),
+    }
 }
 
 /// Returns a duration axis that starts at zero.
 pub fn duration_axis(lengths: impl IntoIterator<Item = f64>) -> Axis {
     let high = lengths.into_iter().fold(1000.0, f64::max) * 1.08;
     let ticks = multiples(0.0, high, round_time(high / 5.0));
-    let ticks = ticks.map(|length| (length, Millis(length as i64).to_string()));
+    let ticks = ticks.map(|length| (length, duration(Millis(length as i64))));
     Axis { low: 0.0, high, ticks: ticks.collect(), unit: String::new() }
 }
 
@@ -65,9 +71,8 @@ pub fn log_duration_axis(logarithms: impl IntoIterator<Item = f64>) -> Axis {
     let (low, high) = extent(logarithms).unwrap_or_default();
     let (low, high) = (low - 0.5, high + 0.5);
     let seconds = [0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 120.0, 600.0, 1800.0, 7200.0, 21_600.0];
-    let ticks = seconds
-        .map(Millis::from_seconds)
-        .map(|length| ((length.0 as f64).ln(), length.to_string()));
+    let ticks =
+        seconds.map(Millis::from_seconds).map(|length| ((length.0 as f64).ln(), duration(length)));
     let ticks = ticks.into_iter().filter(|tick| (low..=high).contains(&tick.0));
     Axis { low, high, ticks: ticks.collect(), unit: String::new() }
 }

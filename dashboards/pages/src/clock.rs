@@ -26,14 +26,18 @@ impl Clock {
         let (at, now) = (self.zoned(moment), self.zoned(self.now));
         let day = match (at.date() - now.date()).get_days().abs() {
             0 => "",
-            1 => "%a ",
-            ..300 => "%-d %b ",
-            _ => "%-d %b %Y ",
+            1 => return self.time_with(moment, weekday(&at), span),
+            ..300 => t!("%-d %b "),
+            _ => t!("%-d %b %Y "),
         };
+        self.time_with(moment, at.strftime(day).to_string(), span)
+    }
+
+    fn time_with(&self, moment: Moment, day: String, span: Millis) -> Time {
         Time {
-            text: format!("{}{}", at.strftime(day), self.time_of_day(moment, span)),
+            text: day + &self.time_of_day(moment, span),
             zone: self.zone_at(moment),
-            exact: at.strftime("%FT%T%:z").to_string(),
+            exact: self.zoned(moment).strftime("%FT%T%:z").to_string(),
         }
     }
 
@@ -56,7 +60,7 @@ impl Clock {
         if self.zoned(low).date() == self.zoned(high).date() {
             end.text = self.time_of_day(high, span);
         }
-        Line::from(self.within(low, span).text).and(" to ").and(end)
+        t_line!("{low} to {high}", low = self.within(low, span).text, high = end)
     }
 
     /// Formats a time as plain text.
@@ -73,6 +77,11 @@ impl Clock {
     pub fn zoned(&self, moment: Moment) -> ZonedDateTime {
         moment.timestamp().to_zoned_datetime(self.zone.clone())
     }
+}
+
+/// Such as `Tue `, with the space.
+pub fn weekday(at: &ZonedDateTime) -> String {
+    landfall_web::word(&at.strftime("%a").to_string()) + " "
 }
 
 pub fn parse(text: &str) -> Option<Moment> {

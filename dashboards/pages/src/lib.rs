@@ -3,6 +3,9 @@
 //! Pages get their data from the use cases of `landfall-app`, which authorises, masks and audits.
 //! No route here changes anything: forms post straight to the API.
 
+#[macro_use(count, t, t_line)]
+extern crate landfall_web;
+
 /// A path of this service, in which each `{}` is one segment, whatever its value holds.
 macro_rules! path {
     ($pattern:literal $(, $value:expr)* $(,)?) => {
@@ -27,6 +30,7 @@ macro_rules! checked {
 
 mod axes;
 mod clock;
+mod language;
 mod links;
 mod page_request;
 mod pages;

@@ -24,15 +24,15 @@ pub fn table(id: &str) -> Link {
 }
 
 pub fn run(id: i64) -> Link {
-    Link::new(format!("Run {id}"), path!("/runs/{}", id))
+    Link::new(t!("Run {id}", id), path!("/runs/{}", id))
 }
 
 pub fn incident(id: i64) -> Link {
-    Link::new(format!("Incident {id}"), path!("/incidents/{}", id))
+    Link::new(t!("Incident {id}", id), path!("/incidents/{}", id))
 }
 
 pub fn release(id: i64) -> Link {
-    Link::new(format!("Release {id}"), path!("/releases/{}", id))
+    Link::new(t!("Release {id}", id), path!("/releases/{}", id))
 }
 
 /// Links to the instance if its run exists, and otherwise to the task.

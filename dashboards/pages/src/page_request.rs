@@ -58,7 +58,7 @@ impl PageRequest {
         let client = request.extensions.remove::<Client>().expect("the listener adds the client");
         // A user who has not logged in yet is not audited as a rejection.
         if client.session.is_none() && client.authorization.is_none() {
-            return Err(AppError::unauthenticated("the session has ended; log in again"));
+            return Err(AppError::unauthenticated(t!("the session has ended; log in again")));
         }
         let path = "/api/v1/me".to_owned();
         let login = landfall_app::Request { action: "get_identity", path, is_submission: false };
@@ -70,7 +70,7 @@ impl PageRequest {
             let bytes = tokio::time::timeout(FORM_TIMEOUT, to_bytes(body, MAX_FORM_BYTES)).await;
             let bytes = bytes.ok().and_then(|read| read.ok());
             let bytes =
-                bytes.ok_or(AppError::invalid("the form is over 8 MiB, or did not arrive"))?;
+                bytes.ok_or(AppError::invalid(t!("the form is over 8 MiB, or did not arrive")))?;
             form = serde_json::from_slice(&bytes).map_err(AppError::invalid)?;
         }
         let segments = Path::from_request_parts(&mut request, &()).await;
@@ -128,8 +128,9 @@ impl PageRequest {
 
     /// Returns a page's items, with links to the first and the next page.
     pub fn paged<T>(&self, Page { items, next }: Page<T>) -> (Vec<T>, Option<Block>) {
-        let first = self.query("cursor").map(|_| Link::new("First", self.url_with("cursor", None)));
-        let next = next.map(|next| Link::new("Next", self.url_with("cursor", Some(next))));
+        let first =
+            self.query("cursor").map(|_| Link::new(t!("First"), self.url_with("cursor", None)));
+        let next = next.map(|next| Link::new(t!("Next"), self.url_with("cursor", Some(next))));
         (items, Block::pager("", [first, next]))
     }
 
@@ -139,10 +140,10 @@ impl PageRequest {
         let first = self.query(key).and_then(|text| text.parse().ok()).unwrap_or(0).min(last);
         let end = (first + size).min(all.len());
         let link = |text, at: usize| Link::new(text, self.url_with(key, Some(at.to_string())));
-        let previous = (first > 0).then(|| link("Previous", first.saturating_sub(size)));
-        let next = (end < all.len()).then(|| link("Next", end));
+        let previous = (first > 0).then(|| link(t!("Previous"), first.saturating_sub(size)));
+        let next = (end < all.len()).then(|| link(t!("Next"), end));
 
-        let place = format!("{} to {end} of {}", first + 1, all.len());
+        let place = t!("{first} to {end} of {count}", first = first + 1, end, count = all.len());
         (&all[first..end], Block::pager(place, [previous, next]))
     }
 
@@ -167,7 +168,7 @@ impl PageRequest {
 
     pub fn id(&self) -> Result<i64> {
         let text = self.segment("id");
-        text.parse().map_err(|_| AppError::not_found(format!("`{text}` is not an id")))
+        text.parse().map_err(|_| AppError::not_found(t!("`{text}` is not an id", text)))
     }
 
     pub fn query(&self, key: &str) -> Option<&str> {
@@ -175,7 +176,7 @@ impl PageRequest {
     }
 
     pub fn parsed<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        let bad = |_| AppError::invalid(format!("the address has a `{key}` that cannot be read"));
+        let bad = |_| AppError::invalid(t!("the address has a `{key}` that cannot be read", key));
         self.query(key).map(|text| text.parse().map_err(bad)).transpose()
     }
 
@@ -211,7 +212,8 @@ impl PageRequest {
     }
 
     pub fn project(&self) -> Result<Arc<Project>> {
-        let advice = "nothing has been published yet; publish a project with `landfall publish`";
+        let advice =
+            t!("nothing has been published yet; publish a project with `landfall publish`");
         current_project(self).ok_or(AppError::not_found(advice))
     }
 }

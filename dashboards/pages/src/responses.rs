@@ -6,7 +6,9 @@ use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get, post};
 use landfall_app::{App, AppError, ErrorBody, ErrorKind, ErrorReply, Result};
-use landfall_web::{Block, Fragment, Link, POLICY, Page, Section, Tone, Visitor, asset};
+use landfall_web::{
+    Block, Fragment, Link, POLICY, Page, Section, Tone, Visitor, address, asset, word,
+};
 
 use crate::page_request::PageRequest;
 
@@ -46,8 +48,8 @@ where
             render_page(Some(&request), result.map_err(|error| request.report(error)))
         }
         Err(error) if error.kind != ErrorKind::Unauthenticated => render_page(None, Err(error)),
-        Err(_) if here == "/" => Redirect::to("/login").into_response(),
-        Err(_) => Redirect::to(&path!("/login?next={}", here)).into_response(),
+        Err(_) if here == "/" => Redirect::to(&address("/login")).into_response(),
+        Err(_) => Redirect::to(&address(&path!("/login?next={}", here))).into_response(),
     }
 }
 
@@ -75,9 +77,9 @@ fn status_of(kind: ErrorKind) -> StatusCode {
 fn render_page(request: Option<&PageRequest>, result: Result<Page>) -> Response {
     let status = result.as_ref().map_or_else(|error| status_of(error.kind), |_| StatusCode::OK);
     let mut page = result.unwrap_or_else(|AppError { message, .. }| {
-        let title = status.canonical_reason().unwrap_or("Error").to_owned();
+        let title = word(status.canonical_reason().unwrap_or("Error"));
         let message = crate::text::sentence(&message);
-        let home_link = Link::new("Go to tonight's SLAs", "/");
+        let home_link = Link::new(t!("Go to tonight's SLAs"), "/");
         let section =
             Section::new("refusal", "").with(Block::notice(Tone::Bad, message, home_link));
         Page { title, ..Page::default() }.with(section)
@@ -122,5 +124,6 @@ pub async fn unknown_page(State(app): State<App>, request: Request, api: Next) -
     if !is_browsing || matches!(first, Some("api" | "ack" | "healthz" | "metrics")) {
         return api.run(request).await;
     }
-    full_page(app, request, |_| async { Err(AppError::not_found("there is no such page")) }).await
+    full_page(app, request, |_| async { Err(AppError::not_found(t!("there is no such page"))) })
+        .await
 }

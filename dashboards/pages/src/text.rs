@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
+use landfall_alerting::catalogue;
 use landfall_model::time::{Millis, Moment};
-use landfall_web::{Badge, Line, Span, Tone};
+use landfall_web::{Badge, Line, Span, Tone, localized, message};
 
 /// Returns the badge for any state name in the API.
 pub fn state(word: impl Display) -> Badge {
@@ -20,12 +21,26 @@ pub fn state(word: impl Display) -> Badge {
         "waiting" | "deferred" | "pending" | "info" => Tone::Idle,
         _ => Tone::Off,
     };
-    tone.badge(capitalize(&word.replace('_', " ")))
+    tone.badge(name(&word))
+}
+
+/// Writes a name from the API, such as `timed_out`, as a label.
+pub fn name(word: &str) -> String {
+    capitalize(&landfall_web::word(word))
+}
+
+/// Renders a sentence of the service, such as a cause or a remedy.
+pub fn service_text(english: &str) -> Line {
+    prose(&capitalize(&message(english)))
+}
+
+pub fn duration(length: Millis) -> String {
+    localized(&catalogue::duration(length))
 }
 
 /// Returns the badge for work that another scheduler runs.
 pub fn observed(source: &str) -> Badge {
-    Tone::Off.badge(format!("Run by {source}"))
+    Tone::Off.badge(t!("Run by {source}", source))
 }
 
 /// Formats a probability. Only a certainty is shown as 0% or 100%.
@@ -38,35 +53,30 @@ pub fn percent(share: f64) -> String {
 }
 
 pub fn seconds(seconds: f64) -> String {
-    Millis::from_seconds(seconds).to_string()
+    duration(Millis::from_seconds(seconds))
 }
 
 pub fn bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }
 
-/// Such as `3 tasks`.
-pub fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// Such as `12m late`.
 pub fn margin(end: Moment, deadline: Moment) -> String {
     let rounded = |gap: Millis| {
         let unit = if gap < Millis::minutes(5) { 1000 } else { 60_000 };
-        Millis(((gap.0 + unit / 2) / unit).max(1) * unit)
+        duration(Millis(((gap.0 + unit / 2) / unit).max(1) * unit))
     };
     match end > deadline {
-        true => format!("{} late", rounded(end - deadline)),
-        false => format!("{} early", rounded(deadline - end)),
+        true => t!("{length} late", length = rounded(end - deadline)),
+        false => t!("{length} early", length = rounded(deadline - end)),
     }
 }
 
 pub fn outcome(landed_at: Option<Moment>, deadline: Moment) -> Badge {
     match landed_at {
-        Some(at) if at <= deadline => Tone::Good.badge("Met"),
-        Some(_) => Tone::Bad.badge("Missed"),
-        None => Tone::Bad.badge("Not landed"),
+        Some(at) if at <= deadline => Tone::Good.badge(t!("Met")),
+        Some(_) => Tone::Bad.badge(t!("Missed")),
+        None => Tone::Bad.badge(t!("Not landed")),
     }
 }
 
@@ -79,8 +89,9 @@ pub fn abridged(text: &str) -> String {
     }
 }
 
+/// Translates a message of the service, and gives it a capital and a full stop.
 pub fn sentence(text: &str) -> String {
-    format!("{}.", capitalize(text.trim_end().trim_end_matches('.')))
+    t!("{sentence}.", sentence = capitalize(message(text).trim_end().trim_end_matches(['.', '。'])))
 }
 
 /// Renders text, with spans between backticks as code.
@@ -107,7 +118,8 @@ pub fn code(text: impl Display) -> Line {
 /// Lists the first `limit` items, and counts the rest.
 pub fn truncated_list<T: Into<Line>>(all: impl ExactSizeIterator<Item = T>, limit: usize) -> Line {
     let more = all.len().saturating_sub(limit);
-    Line::joined(all.take(limit), ", ").and((more > 0).then(|| format!(" and {more} more")))
+    Line::joined(all.take(limit), t!("list|, "))
+        .and((more > 0).then(|| t!(" and {more} more", more)))
 }
 
 pub fn capitalize(text: &str) -> String {

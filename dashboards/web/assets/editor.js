@@ -2,6 +2,7 @@
 
 import { update } from "./live.js";
 import { markup, request, tell } from "./requests.js";
+import { t } from "./texts.js";
 
 const CHECK_AFTER = 500;
 
@@ -113,7 +114,7 @@ export class Editor {
       file.tab.textContent = file.path + (isEdited(file) ? " •" : "");
     }
     const { area, path } = this.#shown;
-    this.part(".removal").textContent = area.disabled ? "Keep this file" : "Delete this file";
+    this.part(".removal").textContent = area.disabled ? t("Keep this file") : t("Delete this file");
     const gutter = this.part(".gutter");
     const lines = area.value.split("\n").length;
     while (gutter.children.length > lines) gutter.lastChild.remove();

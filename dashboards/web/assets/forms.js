@@ -2,7 +2,8 @@
 
 import { change, forgetFinishedChanges } from "./changes.js";
 import { refresh, update, watch } from "./live.js";
-import { markup, request, tell } from "./requests.js";
+import { address, markup, request, tell } from "./requests.js";
+import { t } from "./texts.js";
 
 /** The latest preview asked for by each form. An earlier one may be answered later. */
 const previews = new WeakMap();
@@ -59,7 +60,7 @@ function valueOf(field) {
 
 function pair(line) {
   const at = line.indexOf("=");
-  if (at < 1) throw new Error(`Write "${line}" as name=value`);
+  if (at < 1) throw new Error(t("Write “{line}” as name=value", { line }));
   return [line.slice(0, at).trim(), line.slice(at + 1).trim()];
 }
 
@@ -116,7 +117,7 @@ const THEN = {
     await refresh();
   },
   async go(form, response) {
-    location.assign(await destination(form, response));
+    location.assign(address(await destination(form, response)));
   },
   async show(form, response) {
     update(form.querySelector(".reply"), await markup(response));
@@ -129,7 +130,7 @@ const THEN = {
     const [note, secret] = [document.createElement("div"), document.createElement("code")];
     secret.textContent = (await response.json()).secret;
     note.className = "secret";
-    note.append("Copy it now. It is not shown again.", secret);
+    note.append(t("Copy it now. It is not shown again."), secret);
     form.querySelector(".reply").replaceChildren(note);
     form.closest("dialog").addEventListener("close", () => note.remove(), { once: true });
   },

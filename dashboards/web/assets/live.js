@@ -1,6 +1,7 @@
 // Keeps a page, and the fragments and logs in it, up to date.
 
 import { markup, request } from "./requests.js";
+import { t } from "./texts.js";
 
 const LEAST_PAUSE = 3000;
 /** A pause is this many times what the last request took, so a tab costs the service little. */
@@ -40,11 +41,14 @@ export async function refresh() {
   const warning = document.querySelector("#stale");
   const warn = (cause) => {
     const seconds = Math.round((Date.now() - updatedAt) / 1000);
-    const age = seconds < 120 ? `${seconds} seconds` : `${Math.round(seconds / 60)} minutes`;
-    warning.textContent = `Not updated for ${age}. ${cause}.`;
+    const minutes = Math.round(seconds / 60);
+    warning.textContent =
+      seconds < 120
+        ? t("Not updated for {seconds} seconds. {cause}.", { seconds, cause })
+        : t("Not updated for {minutes} minutes. {cause}.", { minutes, cause });
     warning.hidden = false;
   };
-  const slow = setTimeout(warn, 15_000, "The service is slow to answer");
+  const slow = setTimeout(warn, 15_000, t("The service is slow to answer"));
   try {
     const response = await request("GET", location.href);
     if (response.redirected) return location.assign(response.url);

@@ -3,8 +3,10 @@
 import { Editor } from "./editor.js";
 import { handleForms } from "./forms.js";
 import { keepPageFresh } from "./live.js";
+import { handleLanguageSwitch } from "./texts.js";
 
 handleForms();
+handleLanguageSwitch();
 const [editor, login] = [".editor", "#login-section form"].map((it) => document.querySelector(it));
 if (editor) {
   new Editor(editor);

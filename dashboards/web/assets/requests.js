@@ -1,5 +1,7 @@
 // Requests to the service, with the session's CSRF token and errors that can be shown.
 
+import { t } from "./texts.js";
+
 export class Refusal extends Error {
   constructor(message, status, code) {
     super(message);
@@ -10,6 +12,9 @@ export class Refusal extends Error {
 
 const token = document.querySelector("meta[name=csrf-token]");
 
+/** Where the browser finds a path of this service, which a proxy may serve under a prefix. */
+export const address = (url) => (url.startsWith("/") ? document.body.dataset.basePath + url : url);
+
 /** Gives the response, or throws a `Refusal`. `body` is sent as JSON. */
 export async function request(method, url, body, idempotencyKey) {
   const attempt = () => send(method, url, body, idempotencyKey);
@@ -17,7 +22,7 @@ export async function request(method, url, body, idempotencyKey) {
   if (response.status === 403 && (await hasNewSession())) response = await attempt();
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
-  const message = reply?.error?.message ?? `the service answered ${response.status}`;
+  const message = reply?.error?.message ?? t("the service answered {status}", response);
   const sentence = message[0].toUpperCase() + message.slice(1);
   throw new Refusal(sentence, response.status, reply?.error?.code);
 }
@@ -28,9 +33,10 @@ async function send(method, url, body, idempotencyKey) {
   // A reading that hangs must not pass for a page that is up to date.
   const signal = method === "GET" ? AbortSignal.timeout(120_000) : undefined;
   try {
-    return await fetch(url, { method, headers, signal, body: body && JSON.stringify(body) });
+    const options = { method, headers, signal, body: body && JSON.stringify(body) };
+    return await fetch(address(url), options);
   } catch {
-    throw new Refusal("The service does not answer", 0);
+    throw new Refusal(t("The service does not answer"), 0);
   }
 }
 

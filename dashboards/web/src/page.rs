@@ -3,11 +3,13 @@
 use std::fmt::Display;
 
 use askama::Template;
+use landfall_alerting::Language;
 
 use crate::assets::VERSION;
+use crate::catalogue::SCRIPT_TEXTS;
 use crate::{
     Badge, Chart, Diff, Editor, Facts, Field, Filter, Form, Graph, Grid, Line, Link, Pager,
-    Problems, Rows, SlaCard, Span, Table, Tile, Timeline, Tone,
+    Problems, Rows, SlaCard, Span, Table, Tile, Timeline, Tone, address, language, t,
 };
 
 #[derive(Default, Template)]
@@ -119,20 +121,28 @@ impl Page {
     }
 
     fn assets(&self) -> String {
-        format!("/assets/{}", *VERSION)
+        address(&format!("/assets/{}", *VERSION))
+    }
+
+    fn is_chinese(&self) -> bool {
+        language() == Language::Chinese
+    }
+
+    fn footer(&self, zone: &str) -> String {
+        t!("Times are in {zone}. This page updates by itself.", zone)
     }
 
     fn tabs(&self) -> impl Iterator<Item = (&'static str, &'static str, bool)> {
         let tabs = [
-            (Tab::Tonight, "Tonight", "/"),
-            (Tab::Tables, "Tables", "/tables"),
-            (Tab::Workflows, "Workflows", "/workflows"),
-            (Tab::Alerts, "Alerts", "/alerts"),
-            (Tab::Capacity, "Capacity", "/capacity"),
-            (Tab::Review, "Review", "/review"),
-            (Tab::Accuracy, "Accuracy", "/accuracy"),
-            (Tab::Releases, "Releases", "/releases"),
-            (Tab::Access, "Access", "/access/tokens"),
+            (Tab::Tonight, t("Tonight"), "/"),
+            (Tab::Tables, t("Tables"), "/tables"),
+            (Tab::Workflows, t("Workflows"), "/workflows"),
+            (Tab::Alerts, t("Alerts"), "/alerts"),
+            (Tab::Capacity, t("Capacity"), "/capacity"),
+            (Tab::Review, t("Review"), "/review"),
+            (Tab::Accuracy, t("Accuracy"), "/accuracy"),
+            (Tab::Releases, t("Releases"), "/releases"),
+            (Tab::Access, t("Access"), "/access/tokens"),
         ];
         tabs.into_iter().map(|(tab, name, href)| (name, href, self.tab == Some(tab)))
     }

@@ -60,8 +60,8 @@ pub struct GridRow {
 #[derive(Template)]
 #[template(
     ext = "html",
-    source = r#"<nav class="pager" aria-label="More"><span class="muted">{{ place }}</span>
-        {%- for link in links %}<a class="button" href="{{ link.href }}">{{ link.text }}</a>{% endfor %}</nav>"#
+    source = r#"<nav class="pager" aria-label="{{ crate::t("More") }}"><span class="muted">{{ place }}</span>
+        {%- for link in links %}<a class="button" href="{{ crate::address(link.href) }}">{{ link.text }}</a>{% endfor %}</nav>"#
 )]
 pub struct Pager {
     pub place: String,

@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use crate::{Axis, Badge, Line, Link};
+use crate::{Axis, Badge, Line, Link, t};
 
 /// A row of marks, positioned in percentages so that it fits any width without scaling text.
 #[derive(Template)]
@@ -51,9 +51,9 @@ struct Placed {
 pub struct SlaCard {
     pub state: Badge,
     pub name: Link,
-    /// The SLA's owner and importance.
     /// The tables that its task writes.
     pub tables: Line,
+    /// The SLA's owner and importance.
     pub about: String,
     pub landing: Line,
     pub deadline: Line,
@@ -118,17 +118,17 @@ impl Paint {
 
     fn words(self) -> (&'static str, &'static str) {
         match self {
-            Self::Late => ("late", "late"),
-            Self::Elapsed => ("elapsed", "elapsed"),
-            Self::SlotWait => ("slot-wait", "waits for a slot"),
-            Self::Expected => ("expected", "forecast"),
-            Self::Ran => ("ran", "ran"),
-            Self::Running => ("running", "running"),
-            Self::Failed => ("failed", "failed"),
-            Self::Range => ("range", "80% of ends"),
-            Self::Now => ("now", "now"),
-            Self::Deadline => ("deadline", "deadline"),
-            Self::Landing => ("landing", "likeliest end"),
+            Self::Late => ("late", t("late")),
+            Self::Elapsed => ("elapsed", t("elapsed")),
+            Self::SlotWait => ("slot-wait", t("waits for a slot")),
+            Self::Expected => ("expected", t("forecast")),
+            Self::Ran => ("ran", t("ran")),
+            Self::Running => ("running", t("running")),
+            Self::Failed => ("failed", t("failed")),
+            Self::Range => ("range", t("80% of ends")),
+            Self::Now => ("now", t("now")),
+            Self::Deadline => ("deadline", t("deadline")),
+            Self::Landing => ("landing", t("likeliest end")),
         }
     }
 }

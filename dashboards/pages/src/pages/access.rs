@@ -7,30 +7,31 @@ use landfall_app::use_cases::audit::list_audit;
 use landfall_app::use_cases::tokens::list_tokens;
 use landfall_app::use_cases::users::list_users;
 use landfall_web::{
-    Action, Block, Field, Form, Input, Line, Page, Section, Span, Tab, Then, Tone, spans,
+    Action, Block, Field, Form, Input, Line, Page, Section, Span, Tab, Then, Tone, message, spans,
 };
 
 use crate::page_request::PageRequest;
 use crate::text::{self, code, muted, prose, state};
 
-const ROLES: &str =
-    "One on each line: viewer, operator, operator:OWNER, publisher, publisher:OWNER or admin";
+fn roles_hint() -> &'static str {
+    t!("One on each line: viewer, operator, operator:OWNER, publisher, publisher:OWNER or admin")
+}
 
 pub fn login(address: &Uri) -> Page {
     let mut query = form_urlencoded::parse(address.query().unwrap_or_default().as_bytes());
     let next = query.find(|(key, next)| key == "next" && is_local(next));
-    let form = Form::post("/api/v1/login", "Log in")
-        .with(Field::new("user", "User", Input::UserName).required())
-        .with(Field::new("password", "Password", Input::Password).required())
+    let form = Form::post("/api/v1/login", t!("Log in"))
+        .with(Field::new("user", t!("User"), Input::UserName).required())
+        .with(Field::new("password", t!("Password"), Input::Password).required())
         .then(Then::Go(next.map_or("/".to_owned(), |(_, next)| next.into_owned())));
-    let advice = prose(
+    let advice = prose(t!(
         "No login yet? In the project's folder on the server, run `landfall users add NAME \
-         --role admin`",
-    );
-    let section = Section::new("login", "Log in")
+         --role admin`"
+    ));
+    let section = Section::new("login", t!("Log in"))
         .with(form.block())
         .with(Block::Text(Span::Below(advice).into()));
-    Page { title: "Log in".to_owned(), ..Page::default() }.with(section)
+    Page { title: t!("Log in").to_owned(), ..Page::default() }.with(section)
 }
 
 /// Rejects `//host` and `/\host`, even with tabs inside, which browsers treat as another site.
@@ -41,10 +42,16 @@ fn is_local(next: &str) -> bool {
 }
 
 fn page(request: &PageRequest, title: &str) -> Page {
-    let all =
-        [("Tokens", "/access/tokens"), ("Users", "/access/users"), ("Audit log", "/access/audit")];
-    let subtitle =
-        format!("You are {}: {}.", request.identity.name, request.identity.roles.join(", "));
+    let all = [
+        (t!("Tokens"), "/access/tokens"),
+        (t!("Users"), "/access/users"),
+        (t!("Audit log"), "/access/audit"),
+    ];
+    let subtitle = t!(
+        "You are {name}: {roles}.",
+        name = request.identity.name,
+        roles = request.identity.roles.join(", ")
+    );
     let siblings = if request.has(&Role::Admin) { request.siblings(&all) } else { Vec::new() };
     Page { siblings, subtitle: subtitle.into(), ..Page::new(Tab::Access, title) }
 }
@@ -52,69 +59,86 @@ fn page(request: &PageRequest, title: &str) -> Page {
 pub async fn tokens(request: PageRequest) -> Result<Page> {
     let (tokens, pager) = request.paged(list_tokens(&request, request.paging()).await?);
     let rows = tokens.into_iter().map(|token| {
-        let revoke = Form::delete(path!("/api/v1/tokens/{}", token.id), "Revoke")
+        let revoke = Form::delete(path!("/api/v1/tokens/{}", token.id), t!("Revoke"))
             .dangerous()
-            .explain("Clients that use this token stop working at once.")
-            .in_dialog("Revoke", format!("Revoke {}", token.name));
+            .explain(t!("Clients that use this token stop working at once."))
+            .in_dialog(t!("Revoke"), t!("Revoke {name}", name = token.name));
         [
             Line::from(token.name).below(token.id),
             state(&token.state).into(),
-            token.user.map_or(muted("a service"), Line::from),
+            token.user.map_or(muted(t!("a service")), Line::from),
             token.roles.join(", ").into(),
-            token.expires_at.map_or(muted("never"), |at| request.clock.format_text(&at)),
-            token.last_used_at.map_or(muted("never"), |at| request.clock.format_text(&at)),
+            token.expires_at.map_or(muted(t!("expiry|never")), |at| request.clock.format_text(&at)),
+            token
+                .last_used_at
+                .map_or(muted(t!("last use|never")), |at| request.clock.format_text(&at)),
             (token.state == "active").then_some(revoke).into(),
         ]
     });
-    let advice = "No tokens yet. Create one for a script, for Prometheus or for the command line.";
-    let headings = ["Token", "State", "Acts for", "Roles", "Expires", "Last used", ""];
+    let advice =
+        t!("No tokens yet. Create one for a script, for Prometheus or for the command line.");
+    let headings =
+        [t!("Token"), t!("State"), t!("Acts for"), t!("Roles"), t!("Expires"), t!("Last used"), ""];
     let table = Block::table_or(headings, rows, advice);
-    let create = Form::post("/api/v1/tokens", "Make the token")
-        .explain("It acts for you, and never has more roles than you do.")
-        .with(Field::text("name", "What it is for").hint("Such as prometheus").required())
-        .with(Field::text("expires_in", "Expires in").value("90d").hint("Such as 30d, or never"))
-        .with(Field::new("roles", "Roles", Input::Lines).value("viewer").hint(ROLES).required())
+    let create = Form::post("/api/v1/tokens", t!("Make the token"))
+        .explain(t!("It acts for you, and never has more roles than you do."))
+        .with(Field::text("name", t!("What it is for")).hint(t!("Such as prometheus")).required())
+        .with(
+            Field::text("expires_in", t!("Expires in"))
+                .value("90d")
+                .hint(t!("Such as 30d, or never")),
+        )
+        .with(
+            Field::new("roles", t!("Roles"), Input::Lines)
+                .value("viewer")
+                .hint(roles_hint())
+                .required(),
+        )
         .then(Then::Reveal)
-        .in_dialog("New token", "New token");
-    let actions =
-        spans![create.primary(), password(&request, &request.identity.name, "Change my password")];
-    Ok(Page { actions, ..page(&request, "Tokens") }
-        .with(Section::new("tokens", "API tokens").with(table).with(pager)))
+        .in_dialog(t!("New token"), t!("New token"));
+    let actions = spans![
+        create.primary(),
+        password(&request, &request.identity.name, t!("Change my password"))
+    ];
+    Ok(Page { actions, ..page(&request, t!("Tokens")) }
+        .with(Section::new("tokens", t!("API tokens")).with(table).with(pager)))
 }
 
 fn password(request: &PageRequest, user: &str, button: &'static str) -> Action {
-    let current = Field::new("current_password", "Current password", Input::Password).required();
+    let current =
+        Field::new("current_password", t!("Current password"), Input::Password).required();
     let then =
         if user == request.identity.name { Then::Go("/login".to_owned()) } else { Then::Refresh };
-    Form::new("PUT", path!("/api/v1/users/{}/password", user), "Change the password")
-        .explain("It ends the user's sessions. Their tokens stay.")
+    Form::new("PUT", path!("/api/v1/users/{}/password", user), t!("Change the password"))
+        .explain(t!("It ends the user's sessions. Their tokens stay."))
         .with((!request.has(&Role::Admin)).then_some(current))
         .with(new_password())
         .then(then)
-        .in_dialog(button, format!("A new password for {user}"))
+        .in_dialog(button, t!("A new password for {user}", user))
 }
 
 fn new_password() -> Field {
-    Field::new("password", "New password", Input::NewPassword)
-        .hint("At least 10 characters")
+    Field::new("password", t!("New password"), Input::NewPassword)
+        .hint(t!("At least 10 characters"))
         .required()
 }
 
 pub async fn users(request: PageRequest) -> Result<Page> {
     let paging = request.paging();
     let (users, pager) = request.paged(checked!(request, "users", list_users(paging)).await?);
-    let roles =
-        |held: &str| Field::new("roles", "Roles", Input::Lines).value(held).hint(ROLES).required();
+    let roles = |held: &str| {
+        Field::new("roles", t!("Roles"), Input::Lines).value(held).hint(roles_hint()).required()
+    };
     let rows = users.into_iter().map(|user| {
-        let change = Form::new("PUT", path!("/api/v1/users/{}/roles", user.name), "Save")
+        let change = Form::new("PUT", path!("/api/v1/users/{}/roles", user.name), t!("Save"))
             .with(roles(&user.roles.join("\n")));
-        let remove = Form::delete(path!("/api/v1/users/{}", user.name), "Remove").dangerous();
+        let remove = Form::delete(path!("/api/v1/users/{}", user.name), t!("Remove")).dangerous();
         let actions = spans![
-            change.in_dialog("Roles", format!("The roles of {}", user.name)),
-            password(&request, &user.name, "Password"),
+            change.in_dialog(t!("Roles"), t!("The roles of {name}", name = user.name)),
+            password(&request, &user.name, t!("Password")),
             remove
-                .explain("Their sessions and tokens end too.")
-                .in_dialog("Remove", format!("Remove {}", user.name)),
+                .explain(t!("Their sessions and tokens end too."))
+                .in_dialog(t!("Remove"), t!("Remove {name}", name = user.name))
         ];
         [
             user.name.into(),
@@ -124,15 +148,15 @@ pub async fn users(request: PageRequest) -> Result<Page> {
             actions,
         ]
     });
-    let headings = ["User", "Roles", "Added", "By", ""];
-    let table = Block::table_or(headings, rows, "No users yet.");
-    let add = Form::post("/api/v1/users", "Add the user")
-        .with(Field::text("name", "Name").required())
+    let headings = [t!("User"), t!("Roles"), t!("Added"), t!("By"), ""];
+    let table = Block::table_or(headings, rows, t!("No users yet."));
+    let add = Form::post("/api/v1/users", t!("Add the user"))
+        .with(Field::text("name", t!("Name")).required())
         .with(new_password())
         .with(roles("viewer"))
-        .in_dialog("New user", "New user");
-    Ok(Page { actions: add.primary().into(), ..page(&request, "Users") }
-        .with(Section::new("users", "By name").with(table).with(pager)))
+        .in_dialog(t!("New user"), t!("New user"));
+    Ok(Page { actions: add.primary().into(), ..page(&request, t!("Users")) }
+        .with(Section::new("users", t!("By name")).with(table).with(pager)))
 }
 
 pub async fn audit(request: PageRequest) -> Result<Page> {
@@ -141,31 +165,37 @@ pub async fn audit(request: PageRequest) -> Result<Page> {
         request.paged(checked!(request, "audit", list_audit(query, paging)).await?);
     let rows = entries.into_iter().map(|entry| {
         let outcome = match entry.status {
-            Some(..400) if entry.is_preview => Tone::Idle.badge("Preview"),
-            Some(..400) => Tone::Good.badge("Done"),
-            Some(status) => Tone::Bad.badge(format!("Refused, {status}")),
-            None => Tone::Idle.badge("Unknown"),
+            Some(..400) if entry.is_preview => Tone::Idle.badge(t!("Preview")),
+            Some(..400) => Tone::Good.badge(t!("Done")),
+            Some(status) => Tone::Bad.badge(t!("Refused, {status}", status)),
+            None => Tone::Idle.badge(t!("Unknown")),
         };
         let origin = match entry.token {
-            Some(token) => format!("token {token}, from {}", entry.address),
+            Some(token) => t!("token {token}, from {address}", token, address = entry.address),
             None => entry.address,
         };
         let request_body = entry.request.filter(|body| body != "{}").map(code);
         [
-            Line::from(text::capitalize(&entry.action.replace('_', " "))).below(entry.path),
-            entry.actor.map_or(muted("unknown"), Line::from).below(origin),
+            Line::from(text::name(&entry.action)).below(entry.path),
+            entry.actor.map_or(muted(t!("unknown")), Line::from).below(origin),
             request.clock.format_text(&entry.at),
             outcome.into(),
-            Line::joined([Line::from(entry.detail), request_body.into()], " "),
+            Line::joined(
+                [Line::from(entry.detail.as_deref().map(message)), request_body.into()],
+                " ",
+            ),
         ]
     });
-    let outcomes = [("", "Any"), ("false", "Done"), ("true", "Refused")];
-    let filter = [Field::text("actor", "Who"), Field::choice("refused", "Outcome", outcomes)];
-    let headings = ["What", "Who", "When", "Outcome", "Detail"];
-    let table = Block::table_or(headings, rows, "No entry matches. Change the filter.");
-    Ok(page(&request, "Audit log")
+    let outcomes = [("", t!("Any")), ("false", t!("Done")), ("true", t!("Refused"))];
+    let filter =
+        [Field::text("actor", t!("Who")), Field::choice("refused", t!("Outcome"), outcomes)];
+    let headings = [t!("What"), t!("Who"), t!("When"), t!("Outcome"), t!("Detail")];
+    let table = Block::table_or(headings, rows, t!("No entry matches. Change the filter."));
+    Ok(page(&request, t!("Audit log"))
         .with(Section::filter(filter.map(|field| request.filled(field))))
-        .with(Section::new("audit", "Changes and refusals, newest first").with(table).with(pager)))
+        .with(
+            Section::new("audit", t!("Changes and refusals, newest first")).with(table).with(pager),
+        ))
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use landfall_model::sla::RiskRule;
 use landfall_web::{Block, Chart, Layer, Line, Page, Point, Section, Shape, Tab, Tile, Tone};
 
 use crate::page_request::PageRequest;
-use crate::text::{count, percent, prose, seconds};
+use crate::text::{percent, prose, seconds};
 use crate::{axes, links};
 
 const ATTEMPTS: u32 = 3000;
@@ -33,8 +33,8 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         let took = (landing.ended_at - landing.started_at).as_seconds();
         Some(Scored { landing, took, predicted })
     });
-    let mut page = Page::new(Tab::Accuracy, "Forecast accuracy");
-    page.subtitle = "Each run is scored against what was forecast just before its tick.".into();
+    let mut page = Page::new(Tab::Accuracy, t!("Forecast accuracy"));
+    page.subtitle = t!("Each run is scored against what was forecast just before its tick.").into();
     let rule = request.project().map(|project| project.settings.monitoring.risk_rule());
     page.sections.push(slas(&outcomes, rule.unwrap_or_default()));
     page.sections.extend(durations(&scored.collect::<Vec<_>>()));
@@ -42,10 +42,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
 }
 
 fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
-    let section = Section::new("slas", "SLAs");
+    let section = Section::new("slas", t!("SLAs"));
     if outcomes.is_empty() {
         let advice =
-            "No SLA that was forecast has landed or fallen due yet. Come back after a night.";
+            t!("No SLA that was forecast has landed or fallen due yet. Come back after a night.");
         return section.with(Block::empty(advice));
     }
     let is_met =
@@ -62,18 +62,22 @@ fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
     };
     let predicted_misses = misses.clone().filter(was_at_risk).count();
     let covered = covered.map_or("?".to_owned(), percent);
-    let detected = format!("{predicted_misses} of {}", misses.count());
+    let detected = t!("{part} of {all}", part = predicted_misses, all = misses.count());
     let tiles = vec![
-        Tile::new("Error of the landing time", error.map_or("?".to_owned(), seconds), "the median"),
-        Tile::new("Landed within the range", covered, "80% is right"),
-        Tile::new("Misses predicted", detected, "at risk from their tick on"),
+        Tile::new(
+            t!("Error of the landing time"),
+            error.map_or("?".to_owned(), seconds),
+            t!("the median"),
+        ),
+        Tile::new(t!("Landed within the range"), covered, t!("80% is right")),
+        Tile::new(t!("Misses predicted"), detected, t!("at risk from their tick on")),
     ];
     let bands = [
-        ("Under 10%", 0.0..0.1),
-        ("10% to 50%", 0.1..0.5),
-        ("50% to 90%", 0.5..0.9),
-        ("90% to 99%", 0.9..0.99),
-        ("99% or more", 0.99..2.0),
+        (t!("Under 10%"), 0.0..0.1),
+        (t!("10% to 50%"), 0.1..0.5),
+        (t!("50% to 90%"), 0.5..0.9),
+        (t!("90% to 99%"), 0.9..0.99),
+        (t!("99% or more"), 0.99..2.0),
     ];
     let rows = bands.into_iter().filter_map(|(name, band)| {
         let within = outcomes.iter().filter(|outcome| band.contains(&outcome.on_time_probability));
@@ -82,27 +86,27 @@ fn slas(outcomes: &[ForecastedOutcome], rule: RiskRule) -> Section {
         Some([name.into(), number.to_string(), percent(mean), percent(met)].map(Line::from))
     });
     section
-        .note(format!("The latest {}", count(outcomes.len(), "outcome")))
+        .note(t!("The latest {outcomes}", outcomes = count!("outcome", outcomes.len())))
         .with(Block::Tiles(tiles))
         .with(Block::table(
-            ["Chance of being on time", "SLAs", "Mean chance", "Were on time"],
+            [t!("Chance of being on time"), t!("SLAs"), t!("Mean chance"), t!("Were on time")],
             rows,
         ))
 }
 
 fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
-    let section = Section::new("durations", "Durations");
+    let section = Section::new("durations", t!("Durations"));
     let Some(error) = median(scored.iter().map(Scored::error)) else {
-        let advice = prose(
+        let advice = prose(t!(
             "No attempt that was forecast has succeeded yet. To score the models on a history \
-         file, use `landfall backtest`.",
-        );
+         file, use `landfall backtest`."
+        ));
         return vec![section.with(Block::Empty(advice))];
     };
     let covered = share(scored.iter().map(Scored::is_covered)).unwrap_or_default();
     let tiles = vec![
-        Tile::new("Error", percent(error), "the median"),
-        Tile::new("Within the range", percent(covered), "80% is right"),
+        Tile::new(t!("Error"), percent(error), t!("the median")),
+        Tile::new(t!("Within the range"), percent(covered), t!("80% is right")),
     ];
     let logarithm = |seconds: f64| (seconds * 1000.0).max(1.0).ln();
     let drawn = scored.iter().step_by(scored.len().div_ceil(MAX_POINTS));
@@ -112,18 +116,27 @@ fn durations(scored: &[Scored<'_>]) -> Vec<Section> {
     let points = drawn.map(|attempt| {
         let (took, predicted) = (seconds(attempt.took), seconds(attempt.predicted[1]));
         let Landing { workflow, task, .. } = attempt.landing;
-        let title = format!("{workflow}/{task}: took {took}, predicted {predicted}");
+        let title = t!(
+            "{workflow}/{task}: took {took}, predicted {predicted}",
+            workflow,
+            task,
+            took,
+            predicted
+        );
         Point { x: logarithm(attempt.predicted[1]), y: logarithm(attempt.took), title }
     });
     let diagonal = Shape::Line(vec![[axis.low; 2], [axis.high; 2]]);
     let layers = vec![
-        Layer::new("exactly as predicted", Tone::Idle, diagonal),
-        Layer::new("an attempt", Tone::Busy, Shape::Points(points.collect())),
+        Layer::new(t!("exactly as predicted"), Tone::Idle, diagonal),
+        Layer::new(t!("an attempt"), Tone::Busy, Shape::Points(points.collect())),
     ];
-    let x = landfall_web::Axis { unit: "Predicted across, actual up".to_owned(), ..axis.clone() };
+    let x =
+        landfall_web::Axis { unit: t!("Predicted across, actual up").to_owned(), ..axis.clone() };
     let chart =
-        Chart { label: "Actual against predicted durations".to_owned(), x, y: axis, layers };
-    let section = section.half().note(format!("The latest {}", count(scored.len(), "attempt")));
+        Chart { label: t!("Actual against predicted durations").to_owned(), x, y: axis, layers };
+    let section = section
+        .half()
+        .note(t!("The latest {attempts}", attempts = count!("attempt", scored.len())));
     vec![section.with(Block::Tiles(tiles)).with(Block::Chart(chart)), least_accurate(scored)]
 }
 
@@ -149,9 +162,9 @@ fn least_accurate(scored: &[Scored<'_>]) -> Section {
             all.len().to_string().into(),
         ]
     });
-    Section::new("hardest", "Hardest to predict")
+    Section::new("hardest", t!("Hardest to predict"))
         .half()
-        .with(Block::table(["Task", "Off by", "Error", "Attempts"], rows))
+        .with(Block::table([t!("Task"), t!("Off by"), t!("Error"), t!("Attempts")], rows))
 }
 
 impl Scored<'_> {

@@ -10,11 +10,13 @@ use landfall_model::time::Millis;
 use landfall_predictor::explain::Limit;
 use landfall_predictor::load::{Load, Series};
 use landfall_scheduler::instance_graph::ANY_QUEUE;
-use landfall_web::{Block, Chart, Form, Layer, Line, Link, Page, Section, Shape, Tab, Tone, spans};
+use landfall_web::{
+    Block, Chart, Form, Layer, Line, Link, Page, Section, Shape, Tab, Tone, message,
+};
 
 use crate::axes::{self, at};
 use crate::page_request::PageRequest;
-use crate::text::{bytes, percent, prose, state};
+use crate::text::{bytes, duration, percent, prose, state};
 
 const CHARTS_PER_PAGE: usize = 12;
 const MIN_BOTTLENECK_WAIT: Millis = Millis::seconds(1);
@@ -37,23 +39,23 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     });
     let bottleneck = limits.first().filter(|(limit, _)| waited(limit) >= MIN_BOTTLENECK_WAIT);
     let (shown, pager) = request.slice("from", &limits, CHARTS_PER_PAGE);
-    let mut page = Page::new(Tab::Capacity, "Capacity");
+    let mut page = Page::new(Tab::Capacity, t!("Capacity"));
     page.sections.extend(bottleneck.map(|(limit, _)| {
-        let detail = spans![
-            format!("Tasks are forecast to wait {} in all for its slots. ", waited(limit)),
-            Link::new("Review", "/review"),
-            " shows whether more slots would have saved any SLAs."
-        ];
-        let headline = format!("The bottleneck: {}", title(limit));
+        let detail = t_line!(
+            "Tasks are forecast to wait {length} in all for its slots. \
+             {link} shows whether more slots would have saved any SLAs.",
+            length = duration(waited(limit)),
+            link = Link::new(t!("Review"), "/review")
+        );
+        let headline = t!("The bottleneck: {title}", title = title(limit));
         Section::new("bottleneck", "").with(Block::notice(Tone::Warning, headline, detail))
     }));
     let charts = shown.iter().map(|(limit, now)| section(&request, limit, now, series(limit)));
     page.sections.extend(charts);
-    let advice = prose(
-        "To limit the use of something shared, add `pools: {warehouse: 40}` to \
-         landfall.yaml.",
-    );
-    let pools = Section::new("pools", "Pools").half().with(Block::Empty(advice));
+    let advice =
+        prose(t!("To limit the use of something shared, add `pools: {warehouse: 40}` to \
+         landfall.yaml."));
+    let pools = Section::new("pools", t!("Pools")).half().with(Block::Empty(advice));
     let advice = status.pools.is_empty().then_some(pools);
     let page = page.with(advice).with(Section::new("pager", "").with(pager).non_empty());
     Ok(page.with(workers(&request).await?))
@@ -66,9 +68,9 @@ fn total_wait((load, series): (&Load, &Series)) -> Millis {
 
 fn title(limit: &Limit) -> String {
     match limit {
-        Limit::Pool(name) => format!("Pool {name}"),
-        Limit::Queue(name) if name == ANY_QUEUE => "Shared worker slots".to_owned(),
-        Limit::Queue(name) => format!("Queue {name}"),
+        Limit::Pool(name) => t!("Pool {name}", name),
+        Limit::Queue(name) if name == ANY_QUEUE => t!("Shared worker slots").to_owned(),
+        Limit::Queue(name) => t!("Queue {name}", name),
     }
 }
 
@@ -82,26 +84,32 @@ async fn workers(request: &PageRequest) -> Result<Section> {
         });
         let free = |free, total| {
             (!is_gone && total > 0)
-                .then(|| Line::from(bytes(free)).below(format!("of {}", bytes(total))))
+                .then(|| Line::from(bytes(free)).below(t!("of {size}", size = bytes(total))))
         };
         let address = path!("/api/v1/workers/{}", worker.name);
         let (method, url, verb, effect) = match &worker.drained_by {
-            _ if is_gone => ("DELETE", "", "Forget", "Removes the worker from this list."),
-            Some(_) => ("POST", "/resume", "Resume", "The worker accepts attempts again."),
+            _ if is_gone => ("DELETE", "", t!("Forget"), t!("Removes the worker from this list.")),
+            Some(_) => ("POST", "/resume", t!("Resume"), t!("The worker accepts attempts again.")),
             None => (
                 "POST",
                 "/drain",
-                "Drain",
-                "The worker finishes its attempts and gets no new ones.",
+                t!("Drain"),
+                t!("The worker finishes its attempts and gets no new ones."),
             ),
         };
         let form = Form::new(method, address + url, verb).explain(effect);
         let action = form.in_dialog(verb, format!("{verb} {}", worker.name));
-        let drained = worker.drained_by.map(|name| format!("drained by {name}"));
+        let drained = worker.drained_by.map(|name| t!("drained by {name}", name));
         [
             Line::from(&*worker.name).below(format!("{} · {}", worker.host, worker.version)),
-            Line::from(state(&worker.state)).below(worker.fault).below(drained),
-            spans![format!("{} of ", worker.running), Line::joined(slots, " + ")],
+            Line::from(state(&worker.state))
+                .below(worker.fault.as_deref().map(message))
+                .below(drained),
+            t_line!(
+                "{part} of {all}",
+                part = worker.running.to_string(),
+                all = Line::joined(slots, " + ")
+            ),
             (!is_gone).then(|| percent(worker.cpu.into())).into(),
             free(worker.memory_free_bytes, worker.memory_total_bytes).into(),
             free(worker.disk_free_bytes, worker.disk_total_bytes).into(),
@@ -109,13 +117,23 @@ async fn workers(request: &PageRequest) -> Result<Section> {
             request.can_operate(&None).then_some(action).into(),
         ]
     });
-    let advice = prose(
+    let advice = prose(t!(
         "There are none, so nothing can run. Start `landfall worker`, or give `landfall \
-         serve` some `--slots`.",
-    );
-    let headings =
-        ["Worker", "State", "Slots in use", "CPU", "Free memory", "Free disk", "Last heard", ""];
-    Ok(Section::new("workers", "Workers").with(Block::table_or(headings, rows, advice)).with(pager))
+         serve` some `--slots`."
+    ));
+    let headings = [
+        t!("Worker"),
+        t!("State"),
+        t!("Slots in use"),
+        t!("CPU"),
+        t!("Free memory"),
+        t!("Free disk"),
+        t!("Last heard"),
+        "",
+    ];
+    Ok(Section::new("workers", t!("Workers"))
+        .with(Block::table_or(headings, rows, advice))
+        .with(pager))
 }
 
 fn section(
@@ -125,11 +143,13 @@ fn section(
     series: Option<(&Load, &Series)>,
 ) -> Section {
     let title = title(limit);
-    let section = Section::new(title.clone(), &title)
-        .half()
-        .note(format!("{} of {} in use now", now.in_use, now.slots));
+    let section = Section::new(title.clone(), &title).half().note(t!(
+        "{in_use} of {slots} in use now",
+        in_use = now.in_use,
+        slots = now.slots
+    ));
     let Some((load, series)) = series else {
-        return section.with(Block::empty("No task in the forecast uses it."));
+        return section.with(Block::empty(t!("No task in the forecast uses it.")));
     };
     let moment = |step: usize| load.from + Millis(load.step.0 * step as i64);
     let steps = series.busy.iter().zip(&series.waiting).enumerate();
@@ -142,17 +162,18 @@ fn section(
     let peak = steps.iter().map(|step| step[2]).fold(0.0, f64::max);
     let busy = steps.iter().map(|&[x, busy, _]| [x, 0.0, busy]).collect();
     let used = steps.iter().map(|&[x, busy, _]| [x, busy]).collect();
-    let waits =
-        (peak > slots + 0.5).then(|| format!("At the busiest, about {peak:.0} slots are wanted."));
+    let waits = (peak > slots + 0.5).then(|| {
+        t!("At the busiest, about {peak} slots are wanted.", peak = format!("{:.0}", peak))
+    });
     let chart = Chart {
-        label: format!("The forecast load of {title}"),
+        label: t!("The forecast load of {title}", title),
         x: axes::time_axis(&request.clock, [load.from, moment(series.busy.len())]),
         y: axes::count_axis([slots, peak.min(3.0 * slots)]),
         layers: vec![
             Layer::new("", Tone::Busy, Shape::Band(busy)),
-            Layer::new("forecast use", Tone::Busy, Shape::Line(used)),
-            Layer::new("waiting, on top", Tone::Warning, Shape::Band(steps)),
-            Layer::new("slots", Tone::Idle, Shape::Level(slots)),
+            Layer::new(t!("forecast use"), Tone::Busy, Shape::Line(used)),
+            Layer::new(t!("waiting, on top"), Tone::Warning, Shape::Band(steps)),
+            Layer::new(t!("slots"), Tone::Idle, Shape::Level(slots)),
         ],
     };
     section.with(Block::Chart(chart)).with(waits.map(Block::aside))

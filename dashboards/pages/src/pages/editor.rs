@@ -21,7 +21,7 @@ use crate::links;
 use crate::page_request::PageRequest;
 use crate::parts::graph::{GraphBuilder, needs};
 use crate::parts::operations;
-use crate::text::{count, prose};
+use crate::text::prose;
 
 /// How many files are opened besides the workflow's own. Others are opened by path.
 const MAX_FILES: usize = 8;
@@ -43,22 +43,24 @@ tasks:
 
 pub async fn show(request: PageRequest) -> Result<Page> {
     if !request.can_publish() {
-        return Err(AppError::forbidden("editing needs the role publisher"));
+        return Err(AppError::forbidden(t!("editing needs the role publisher")));
     }
-    let mut page = Page::new(Tab::Workflows, "New workflow");
-    page.trail = vec![Link::new("Workflows", "/workflows")];
+    let mut page = Page::new(Tab::Workflows, t!("New workflow"));
+    page.trail = vec![Link::new(t!("Workflows"), "/workflows")];
     let current = current_release(&request).await?;
-    let (base, project) = current.ok_or(AppError::not_found("nothing has been published yet"))?;
+    let (base, project) =
+        current.ok_or(AppError::not_found(t!("nothing has been published yet")))?;
     let name = request.query("workflow").or(request.query("name"));
     let file_of = |name: &str| project.details.get(name).map(|details| details.file.clone());
     let path = match (request.query("file"), name) {
         (Some(path), _) => path.to_owned(),
         (None, Some(name)) => file_of(name).unwrap_or(format!("workflows/{name}.yaml")),
         (None, None) => {
-            let form = Form::new("GET", "/edit", "Start editing").then(Then::Open);
-            let name =
-                Field::text("name", "Its name").hint("Its file is workflows/NAME.yaml").required();
-            let section = Section::new("name", "Name it").half().with(form.with(name).block());
+            let form = Form::new("GET", "/edit", t!("Start editing")).then(Then::Open);
+            let name = Field::text("name", t!("Its name"))
+                .hint(t!("Its file is workflows/NAME.yaml"))
+                .required();
+            let section = Section::new("name", t!("Name it")).half().with(form.with(name).block());
             return Ok(page.with(section));
         }
     };
@@ -67,13 +69,15 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     };
     let Edit { path, text } = read(FileQuery { path }).await?;
     page.title = match (name, &text) {
-        (Some(name), Some(_)) => format!("Edit {name}"),
-        (Some(name), None) => format!("New workflow {name}"),
-        (None, _) => format!("Edit {path}"),
+        (Some(name), Some(_)) => t!("Edit {name}", name),
+        (Some(name), None) => t!("New workflow {name}", name),
+        (None, _) => t!("Edit {path}", path),
     };
     page.trail.extend(name.filter(|name| project.details.contains_key(*name)).map(links::workflow));
-    page.subtitle =
-        spans!["From ", links::release(base), ". Nothing changes until it is published."];
+    page.subtitle = t_line!(
+        "From {release}. Nothing changes until it is published.",
+        release = links::release(base)
+    );
     let is_new = text.is_none();
     let text = text.unwrap_or_else(|| starter(&request, name.is_some()));
     let stored = list_release_files(&request, base, Paging::ALL).await?.items;
@@ -88,7 +92,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     }
     let editor = Editor { base, files, workflow: name.unwrap_or_default().to_owned() };
     Ok(page
-        .with(Section::new("editor", "Files").with(Block::Editor(Box::new(editor))))
+        .with(Section::new("editor", t!("Files")).with(Block::Editor(Box::new(editor))))
         .with(Section::new("draft", ""))
         .with(publishing(&request)))
 }
@@ -104,20 +108,22 @@ fn starter(request: &PageRequest, is_workflow: bool) -> String {
 }
 
 fn publishing(request: &PageRequest) -> Section {
-    let section = Section::new("publish", "Publish");
+    let section = Section::new("publish", t!("Publish"));
     let effect = match release_source(request) {
-        Source::Folder => "It makes a new release, and writes the files to the project's folder.",
-        Source::Uploads => "It makes a new release.",
+        Source::Folder => {
+            t!("It makes a new release, and writes the files to the project's folder.")
+        }
+        Source::Uploads => t!("It makes a new release."),
         Source::Git => {
             let advice =
-                "Once the test run passes, commit these changes to the branch that it follows.";
-            let headline = "This service takes its releases from git";
+                t!("Once the test run passes, commit these changes to the branch that it follows.");
+            let headline = t!("This service takes its releases from git");
             return section.with(Block::notice(Tone::Idle, headline, advice));
         }
     };
-    let form = Form::post("/api/v1/draft/publish", "Publish")
+    let form = Form::post("/api/v1/draft/publish", t!("Publish"))
         .explain(effect)
-        .with(Field::text("note", "What has changed, and why"))
+        .with(Field::text("note", t!("What has changed, and why")))
         .then(Then::Go("/releases/{release.id}".to_owned()));
     section.with(form.block())
 }
@@ -135,11 +141,11 @@ pub async fn check(request: PageRequest) -> Result<Vec<Section>> {
         hint: problem.hint,
     });
     let verdict = match is_valid {
-        true => spans![Tone::Good.badge("Valid")],
-        false => spans![
-            Tone::Bad.badge(count(errors, "error")),
-            " Fix these to see the graph, test and publish."
-        ],
+        true => spans![Tone::Good.badge(t!("Valid"))],
+        false => t_line!(
+            "{errors} Fix these to see the graph, test and publish.",
+            errors = Tone::Bad.badge(count!("error", errors))
+        ),
     };
     let problems = Block::Problems(Problems { verdict, all: problems.collect() });
     let mut sections = vec![Section::new("problems", "").with(problems)];
@@ -166,7 +172,7 @@ pub async fn check(request: PageRequest) -> Result<Vec<Section>> {
     }
     let graphs =
         drawn.iter().take(MAX_GRAPHS).filter_map(|(name, tasks)| GraphBuilder::whole(name, tasks));
-    let graphs = Section::new("graph", "Graph")
+    let graphs = Section::new("graph", t!("Graph"))
         .with_all(graphs.map(|builder| Block::Graph(builder.build())));
     let tasks = drawn.iter().flat_map(|(_, tasks)| tasks);
     let tasks = tasks.map(|((workflow, task), _)| format!("{workflow}/{task}"));
@@ -179,24 +185,28 @@ pub async fn check(request: PageRequest) -> Result<Vec<Section>> {
     sections.extend(graphs.non_empty());
     sections.extend(is_edited.then(|| differences(diff)));
     sections.extend((!tasks.is_empty()).then(|| test_run(&tasks)));
-    let effect = Form::post("/previews/draft/effect", "Simulate").then(Then::Show).explain(
-        "The coming runs are simulated as published and as edited, on the same random draws.",
+    let effect = Form::post("/previews/draft/effect", t!("Simulate")).then(Then::Show).explain(t!(
+        "The coming runs are simulated as published and as edited, on the same random draws."
+    ));
+    sections.extend(
+        is_edited.then(|| Section::new("effect", t!("Effect on SLAs")).with(effect.block())),
     );
-    sections
-        .extend(is_edited.then(|| Section::new("effect", "Effect on SLAs").with(effect.block())));
     Ok(sections)
 }
 
 fn test_run(tasks: &[String]) -> Section {
-    let explanation = prose(
+    let explanation = prose(t!(
         "One task runs once as edited, with the `test_connections`. Nothing waits for it, \
-         and it is no part of history.",
-    );
-    let form = Form::post("/api/v1/draft/test", "Run the test")
+         and it is no part of history."
+    ));
+    let form = Form::post("/api/v1/draft/test", t!("Run the test"))
         .explain(explanation)
-        .with(Field::choice("task", "Task", tasks.iter().map(|name| (name, name))))
-        .with(Field::new("ds", "Business date", Input::Date).hint("By default, the latest tick's"))
+        .with(Field::choice("task", t!("Task"), tasks.iter().map(|name| (name, name))))
+        .with(
+            Field::new("ds", t!("Business date"), Input::Date)
+                .hint(t!("By default, the latest tick's")),
+        )
         .with(operations::parameters())
         .then(Then::Watch("/fragments/tests/{id}".to_owned()));
-    Section::new("test", "Test run").with(form.block())
+    Section::new("test", t!("Test run")).with(form.block())
 }

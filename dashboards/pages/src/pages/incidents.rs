@@ -1,18 +1,20 @@
 //! The list of incidents, and one incident: its cause, what people did, and what it held up.
 
-use landfall_alerting::annotation;
+use landfall_alerting::{Language, annotation};
 use landfall_app::records::RunKey;
 use landfall_app::use_cases::alerts::{AlertQuery, list_alerts};
 use landfall_app::use_cases::incidents::{HeldUp, Incident, get_incident, list_incidents};
 use landfall_app::{MAX_PAGE_SIZE, Paging, Result};
 use landfall_rules::RootCause;
-use landfall_web::{Badge, Block, Field, Line, Link, Page, Section, Tab, Tile, Tone, spans};
+use landfall_web::{
+    Badge, Block, Field, Line, Link, Page, Section, Tab, Tile, Tone, language, spans,
+};
 
 use super::alerts;
 use super::tonight::owner_field;
 use crate::page_request::{PageRequest, ROWS};
 use crate::parts::{operations, sla_card};
-use crate::text::{self, count, margin, muted, prose};
+use crate::text::{self, margin, muted, prose};
 use crate::{clock, links};
 
 pub async fn list(request: PageRequest) -> Result<Page> {
@@ -20,25 +22,28 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let (incidents, pager) =
         request.paged(list_incidents(&request, query, request.paging()).await?);
     let rows = incidents.iter().map(|incident| {
-        let misses = (incident.misses > 0).then(|| format!("{} missed", incident.misses));
+        let misses = (incident.misses > 0).then(|| t!("{misses} missed", misses = incident.misses));
         [
             links::incident(incident.id).into(),
             state(incident).into(),
-            prose(&incident.cause),
+            cause(incident),
             incident.owner.clone().into(),
-            Line::from(count(incident.slas, "SLA")).below(misses),
+            Line::from(count!("SLA", incident.slas)).below(misses),
             request.clock.format_text(&incident.began_at),
         ]
     });
-    let states = [("", "Any"), ("true", "Not closed"), ("false", "Closed")];
-    let states = request.filled(Field::choice("open", "State", states));
+    let states = [("", t!("Any")), ("true", t!("Not closed")), ("false", t!("Closed"))];
+    let states = request.filled(Field::choice("open", t!("State"), states));
     let owners = request.project().ok().and_then(|project| owner_field(&request, &project));
-    let advice = "No incident matches. One begins when a task fails, or an SLA is at risk.";
-    let table =
-        Block::table_or(["Incident", "State", "Cause", "Owner", "Held up", "Began"], rows, advice);
-    Ok(alerts::page(&request, "Incidents")
+    let advice = t!("No incident matches. One begins when a task fails, or an SLA is at risk.");
+    let table = Block::table_or(
+        [t!("Incident"), t!("State"), t!("Cause"), t!("Owner"), t!("Held up"), t!("Began")],
+        rows,
+        advice,
+    );
+    Ok(alerts::page(&request, t!("Incidents"))
         .with(Section::filter([states].into_iter().chain(owners)))
-        .with(Section::new("incidents", "Newest first").with(table).with(pager)))
+        .with(Section::new("incidents", t!("Newest first")).with(table).with(pager)))
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
@@ -49,8 +54,8 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         run: incident.run.map(RunKey),
         ..RootCause::default()
     };
-    let mut page = Page::new(Tab::Alerts, format!("Incident {}", incident.id));
-    page.trail = vec![Link::new("Incidents", "/incidents")];
+    let mut page = Page::new(Tab::Alerts, t!("Incident {id}", id = incident.id));
+    page.trail = vec![Link::new(t!("Incidents"), "/incidents")];
     page.state = Some(state(incident));
     page.subtitle = Line::joined(
         [Line::from(sla_card::root_link(&root)), incident.owner.clone().into()],
@@ -67,40 +72,54 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         .map(|((_, task), run)| operations::clear_dialog(run, Some(task), &incident.root).primary())
         .into();
 
-    let cause = Block::notice(state(incident).tone, "Cause", prose(&incident.cause));
+    let cause = Block::notice(state(incident).tone, t!("Cause"), cause(incident));
     let comments = incident.comments.iter().map(|comment| Block::Text(comment.as_str().into()));
-    let text = Block::preformatted(detail.post_mortem.clone());
+    let text =
+        Block::preformatted(localized(&detail.post_mortem, &detail.post_mortem_zh).to_owned());
     Ok(page
         .with(Section::new("summary", "").with(cause).with(steps(&request, incident)))
         .with(firing(&request, incident).await?)
         .with(held_up(&request, &detail.held_up))
-        .with(Section::new("comments", "Comments").with_all(comments).non_empty())
+        .with(Section::new("comments", t!("Comments")).with_all(comments).non_empty())
         .with(
-            Section::new("post-mortem", "For a post-mortem").note("Markdown, to copy").with(text),
+            Section::new("post-mortem", t!("For a post-mortem"))
+                .note(t!("Markdown, to copy"))
+                .with(text),
         ))
+}
+
+pub fn cause(incident: &Incident) -> Line {
+    prose(localized(&incident.cause, &incident.cause_zh))
+}
+
+fn localized<'a>(english: &'a str, chinese: &'a str) -> &'a str {
+    if language() == Language::Chinese { chinese } else { english }
 }
 
 fn state(incident: &Incident) -> Badge {
     match &*incident.state {
-        "open" => Tone::Bad.badge("Open"),
-        "mended" => Tone::Warning.badge("Mended, still to land"),
-        _ => Tone::Off.badge("Closed"),
+        "open" => Tone::Bad.badge(t!("Open")),
+        "mended" => Tone::Warning.badge(t!("Mended, still to land")),
+        _ => Tone::Off.badge(t!("Closed")),
     }
 }
 
 fn steps(request: &PageRequest, incident: &Incident) -> Block {
-    let missing = if incident.state == "closed" { "No" } else { "Not yet" };
+    let missing = if incident.state == "closed" { t!("No") } else { t!("Not yet") };
     let step = |name, at: &Option<String>, by: &Option<String>| {
         let value = at.as_deref().map_or(missing.into(), |at| request.clock.format_text(at));
-        let verb = if at.is_some() { "by" } else { "cleared by" };
-        Tile::new(name, value, by.as_ref().map(|name| format!("{verb} {name}")))
+        let by = by.as_ref().map(|name| match at {
+            Some(_) => t!("by {name}", name),
+            None => t!("cleared by {name}", name),
+        });
+        Tile::new(name, value, by)
     };
     Block::Tiles(vec![
-        Tile::new("Began", request.clock.format_text(&incident.began_at), ""),
-        step("Told", &incident.told_at, &None),
-        step("Acknowledged", &incident.acknowledged_at, &incident.acknowledged_by),
-        step("Mended", &incident.mended_at, &incident.mended_by),
-        step("Landed", &incident.landed_at, &None),
+        Tile::new(t!("Began"), request.clock.format_text(&incident.began_at), ""),
+        step(t!("Told"), &incident.told_at, &None),
+        step(t!("Acknowledged"), &incident.acknowledged_at, &incident.acknowledged_by),
+        step(t!("Mended"), &incident.mended_at, &incident.mended_by),
+        step(t!("Landed"), &incident.landed_at, &None),
     ])
 }
 
@@ -120,8 +139,9 @@ async fn firing(request: &PageRequest, incident: &Incident) -> Result<Option<Sec
     });
     let (shown, pager) = request.slice("alerts", &all, 10);
     let rows = shown.iter().map(|alert| alerts::row(request, alert));
-    let table = Block::table(["Alert", "What is wrong", "State", "Since", ""], rows);
-    Ok(table.map(|table| Section::new("alerts", "Firing alerts").with(table).with(pager)))
+    let table =
+        Block::table([t!("Alert"), t!("What is wrong"), t!("State"), t!("Since"), ""], rows);
+    Ok(table.map(|table| Section::new("alerts", t!("Firing alerts")).with(table).with(pager)))
 }
 
 fn held_up(request: &PageRequest, all: &[HeldUp]) -> Section {
@@ -138,7 +158,7 @@ fn held_up(request: &PageRequest, all: &[HeldUp]) -> Section {
         let is_missed = settled.is_some_and(|deadline| landed_at.is_none_or(|at| at > deadline));
         let outcome = spans![
             settled.map(|deadline| text::outcome(landed_at, deadline)),
-            landed_at.zip(deadline).map(|(at, deadline)| format!(" {}", margin(at, deadline))),
+            landed_at.zip(deadline).map(|(at, deadline)| format!(" {}", margin(at, deadline)))
         ];
         [
             Line::from(name).below(request.tables_of(&row.workflow, &row.task)),
@@ -146,10 +166,12 @@ fn held_up(request: &PageRequest, all: &[HeldUp]) -> Section {
             request.clock.format_optional(&row.deadline),
             request.clock.format_optional(&row.warned_at),
             request.clock.format_optional(&row.landed_at),
-            outcome.below((is_missed && !row.is_cause).then(|| muted("with another main cause"))),
+            outcome
+                .below((is_missed && !row.is_cause).then(|| muted(t!("with another main cause")))),
         ]
     });
-    let headings = ["Task", "Owner", "Deadline", "Warned", "Landed", "Outcome"];
-    let table = Block::table_or(headings, rows, "It held up no other task, and no SLA.");
-    Section::new("held-up", "What it held up").with(table).with(pager)
+    let headings =
+        [t!("Task"), t!("Owner"), t!("Deadline"), t!("Warned"), t!("Landed"), t!("Outcome")];
+    let table = Block::table_or(headings, rows, t!("It held up no other task, and no SLA."));
+    Section::new("held-up", t!("What it held up")).with(table).with(pager)
 }

@@ -11,13 +11,14 @@ use landfall_app::use_cases::runs::get_run;
 use landfall_app::{AppError, MAX_PAGE_SIZE, Paging, Result};
 use landfall_model::time::Millis;
 use landfall_predictor::priority_planner::Reason;
+
 use landfall_web::{Block, Facts, Line, Link, Log, Page, Rows, Section, Span, Tab, Tone, spans};
 
 use super::runs::{owner_of, why};
 use crate::page_request::PageRequest;
 use crate::parts::operations;
 use crate::parts::timeline::ForecastIndex;
-use crate::text::{self, code, count, percent, seconds, state, strong};
+use crate::text::{self, code, percent, seconds, state, strong};
 use crate::{clock, links};
 
 /// How much of the end of a log is shown.
@@ -30,12 +31,12 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let (workflow, what) = (&instance.workflow, format!("{}/{task}", instance.workflow));
     let mut page = Page::new(Tab::Workflows, task);
     page.trail =
-        vec![Link::new("Workflows", "/workflows"), links::workflow(workflow), links::run(run)];
+        vec![Link::new(t!("Workflows"), "/workflows"), links::workflow(workflow), links::run(run)];
     page.state = Some(state(&instance.state));
-    let tick = spans!["tick ", request.clock.format_text(&instance.scheduled_at)];
+    let tick = t_line!("tick {time}", time = request.clock.format_text(&instance.scheduled_at));
     let source = get_run(&request, run).await?.source;
     let badge = source.as_deref().map(text::observed);
-    let (date, owner) = (format!("For {}", instance.ds), instance.owner.clone());
+    let (date, owner) = (t!("For {ds}", ds = instance.ds), instance.owner.clone());
     page.subtitle = Line::joined([badge.into(), date.into(), tick, owner.into()], " · ");
     let can_operate =
         request.can_operate(&instance.owner) || request.can_operate(&owner_of(&request, workflow));
@@ -45,17 +46,17 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         page.actions = spans![
             operations::clear_dialog(run, Some(task), &what),
             operations::mark(run, task, &what),
-            instance.ended_at.is_none().then(kill),
+            instance.ended_at.is_none().then(kill)
         ];
     }
-    let graph = Link::new("Graph and durations", links::task(workflow, task, None).href);
+    let graph = Link::new(t!("Graph and durations"), links::task(workflow, task, None).href);
     page.actions.0.push(Span::Button(graph));
 
     let waits = instance.why.as_ref().map(|wait| {
         let (tone, headline) = match &*instance.state {
-            "blocked" => (Tone::Blocked, "It is blocked"),
-            "skipped" => (Tone::Idle, "It was skipped"),
-            _ => (Tone::Idle, "Why it waits"),
+            "blocked" => (Tone::Blocked, t!("It is blocked")),
+            "skipped" => (Tone::Idle, t!("It was skipped")),
+            _ => (Tone::Idle, t!("Why it waits")),
         };
         Section::new("why", "").with(Block::notice(tone, headline, why(&request, wait)))
     });
@@ -63,12 +64,12 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let attempts = attempts(&request, run, task).await?;
     let chosen = request.parsed::<u32>("attempt")?;
     let chosen = attempts.iter().find(|attempt| Some(attempt.number) == chosen).or(attempts.last());
-    let no_log = |advice: &str| Section::new("log", "Log").with(Block::empty(advice));
+    let no_log = |advice: &str| Section::new("log", t!("Log")).with(Block::empty(advice));
     page.sections.extend(match (chosen, source) {
-        (_, Some(source)) => vec![no_log(&format!("Its log is in {source}."))],
+        (_, Some(source)) => vec![no_log(&t!("Its log is in {source}.", source))],
         (Some(attempt), None) => output(&request, attempt).await?,
         (None, None) => {
-            vec![no_log("It has had no attempt. Its log appears here as soon as one starts.")]
+            vec![no_log(t!("It has had no attempt. Its log appears here as soon as one starts."))]
         }
     });
     Ok(page.with(attempt_list(&request, &attempts, chosen)))
@@ -78,7 +79,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
 pub async fn test_run(request: PageRequest) -> Result<Vec<Section>> {
     let run = request.id()?;
     let instances = explain_run(&request, run, Paging::first(1)).await?;
-    let instance = instances.items.first().ok_or(AppError::not_found("the run has no task"))?;
+    let instance = instances.items.first().ok_or(AppError::not_found(t!("the run has no task")))?;
     let waits = instance.why.as_ref().map(|wait| why(&request, wait));
     let heading = spans![state(&instance.state), " ", strong(&instance.task), " ", waits];
     let heading = Section::new("test-state", "").with(Block::Text(heading));
@@ -104,42 +105,53 @@ fn forecast_section(request: &PageRequest, instance: &Instance) -> Option<Sectio
         Line::from(request.clock.within(end[1], span)).below(request.clock.range(end, span))
     });
     let duration = row.duration.map(|quantiles| quantiles.map(seconds));
-    let duration =
-        duration.map(|[low, median, high]| Line::from(median).below(format!("{low} to {high}")));
+    let duration = duration
+        .map(|[low, median, high]| Line::from(median).below(t!("{low} to {high}", low, high)));
     let sla = row.on_time_probability.map(|chance| {
         let link = links::sla(&row.workflow, &row.task, clock::parse(&instance.scheduled_at));
-        Link::new(format!("{} on time", percent(chance)), link.href)
+        Link::new(t!("{percent} on time", percent = percent(chance)), link.href)
     });
     let promotion = live.promotion(id).map(|promotion| {
         let reason = match &promotion.reason {
             Reason::Sla { sla, .. } => {
-                spans!["for ", links::sla(&sla.workflow, &sla.task, Some(sla.scheduled_at.into()))]
+                t_line!(
+                    "for {sla}",
+                    sla = links::sla(&sla.workflow, &sla.task, Some(sla.scheduled_at.into()))
+                )
             }
-            Reason::Aged => "for having waited long".into(),
+            Reason::Aged => t!("for having waited long").into(),
         };
-        Line::from(format!("By {}", count(promotion.places as usize, "place"))).below(reason)
+        Line::from(t!("By {places}", places = count!("place", promotion.places as usize)))
+            .below(reason)
     });
     let start = row.start.filter(|_| instance.state == "waiting");
     let facts = Facts::default()
-        .with("Starts", start.map(|start| request.clock.within(start, span)))
-        .with("Ends", end)
-        .with("Takes", duration)
-        .with("Chance that it fails", row.failure_probability.map(percent))
-        .with("SLA", sla)
-        .with("Moved up", promotion);
+        .with(t!("Starts"), start.map(|start| request.clock.within(start, span)))
+        .with(t!("Ends"), end)
+        .with(t!("Takes"), duration)
+        .with(t!("Chance that it fails"), row.failure_probability.map(percent))
+        .with(t!("SLA"), sla)
+        .with(t!("Moved up"), promotion);
     let note = match live.usual[id.index()] {
-        Some(_) => "Ranges hold 80% of outcomes",
-        None => "It has never succeeded, so these are guesses",
+        Some(_) => t!("Ranges hold 80% of outcomes"),
+        None => t!("It has never succeeded, so these are guesses"),
     };
-    Some(Section::new("outlook", "Forecast").note(note).with(Block::Facts(facts)))
+    Some(Section::new("outlook", t!("Forecast")).note(note).with(Block::Facts(facts)))
 }
 
 async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>> {
     let failure = attempt.message.as_deref().map(|message| {
-        let headline = format!("Attempt {}: {message}", attempt.number);
+        let headline = t!(
+            "Attempt {number}: {message}",
+            number = attempt.number,
+            message = landfall_web::message(message)
+        );
         let diagnosis = attempt.diagnosis.clone();
-        let cause =
-            diagnosis.as_ref().map(|found| Line::from(&*found.summary).below(found.remedy.clone()));
+
+        let cause = diagnosis.as_ref().map(|found| {
+            Line::from(landfall_web::message(&found.summary))
+                .below(found.remedy.as_deref().map(landfall_web::message))
+        });
         let excerpt = diagnosis.map(|found| Block::preformatted(found.excerpt));
         // A success has a message only if its number of rows was unusual.
         let tone = if attempt.status == "success" { Tone::Warning } else { Tone::Bad };
@@ -148,15 +160,18 @@ async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>
     let url = path!("/api/v1/attempts/{}/log", attempt.id);
     let (from, text) = get_log_tail(request, attempt, LOG_TAIL_BYTES).await?;
     let log = Log { text, follow: attempt.ended_at.is_none().then(|| (url.clone(), from)) };
-    let note = spans![(from > 0).then_some("Only the end is shown. "), Link::new("Whole log", url)];
-    let log = Section::new("log", format!("Log of attempt {}", attempt.number))
+    let note = spans![
+        (from > 0).then_some(t!("Only the end is shown. ")),
+        Link::new(t!("Whole log"), url)
+    ];
+    let log = Section::new("log", t!("Log of attempt {number}", number = attempt.number))
         .note(note)
         .version(format!("{} {}", attempt.id, attempt.status))
         .with(Block::Log(log));
     let outputs = attempt.outputs.iter();
     let outputs = outputs.fold(Facts::default(), |all, (name, value)| all.with(name, code(value)));
     let outputs = (!attempt.outputs.is_empty())
-        .then(|| Section::new("outputs", "Outputs").with(Block::Facts(outputs)));
+        .then(|| Section::new("outputs", t!("Outputs")).with(Block::Facts(outputs)));
     let result = match attempt.row_count {
         Some(_) => get_result(request, attempt.id).await.ok(),
         None => None,
@@ -164,17 +179,23 @@ async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>
     let result = result.map(|QueryResult { columns, mut rows, total_rows }| {
         rows.truncate(MAX_ROWS);
         let file = Link::new("CSV", path!("/api/v1/attempts/{}/result.csv", attempt.id));
-        let note =
-            spans![format!("{} of {} · ", rows.len(), count(total_rows as usize, "row")), file];
-        Section::new("result", "Result").note(note).with(Block::Rows(Rows { columns, rows }))
+        let note = spans![
+            t!(
+                "{count} of {rows} · ",
+                count = rows.len(),
+                rows = count!("row", total_rows as usize)
+            ),
+            file
+        ];
+        Section::new("result", t!("Result")).note(note).with(Block::Rows(Rows { columns, rows }))
     });
     let artifacts = list_artifacts(request, attempt.id, Paging::first(MAX_PAGE_SIZE)).await?.items;
     let artifacts = artifacts.into_iter().map(|Artifact { name, size }| {
         let url = path!("/api/v1/attempts/{}/artifacts/{}", attempt.id, name);
         [Line::from(Link::new(name, url)), text::bytes(size).into()]
     });
-    let artifacts = Block::table(["File", "Size"], artifacts);
-    let artifacts = artifacts.map(|table| Section::new("artifacts", "Artifacts").with(table));
+    let artifacts = Block::table([t!("File"), t!("Size")], artifacts);
+    let artifacts = artifacts.map(|table| Section::new("artifacts", t!("Artifacts")).with(table));
     Ok([failure, Some(log), result, outputs, artifacts].into_iter().flatten().collect())
 }
 
@@ -184,7 +205,7 @@ fn attempt_list(
     chosen: Option<&Attempt>,
 ) -> Option<Section> {
     let rows = attempts.iter().rev().take(100).map(|attempt| {
-        let name = format!("Attempt {}", attempt.number);
+        let name = t!("Attempt {number}", number = attempt.number);
         let name = match chosen.is_some_and(|chosen| chosen.id == attempt.id) {
             true => strong(name),
             false => Link::new(name, request.url_with("attempt", Some(attempt.number.to_string())))
@@ -202,8 +223,17 @@ fn attempt_list(
             links::release(attempt.release).into(),
         ]
     });
-    let headings =
-        ["Attempt", "State", "Started", "Took", "CPU", "Memory", "Rows", "Worker", "Release"];
+    let headings = [
+        t!("Attempt"),
+        t!("State"),
+        t!("Started"),
+        t!("Took"),
+        t!("CPU"),
+        t!("Memory"),
+        t!("Rows"),
+        t!("Worker"),
+        t!("Release"),
+    ];
     let table = Block::table(headings, rows)?;
-    Some(Section::new("attempts", "Attempts").with(table))
+    Some(Section::new("attempts", t!("Attempts")).with(table))
 }

@@ -23,6 +23,7 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use landfall_app::App;
 
+use crate::language::in_visitors_language;
 use crate::parts::{operations, retrospective, simulations};
 use crate::responses::{fragment, html, page, preview, serve_asset, unknown_page};
 
@@ -71,5 +72,6 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/login", get(|uri: Uri| async move { html(access::login(&uri)) }))
         .route("/assets/{version}/{name}", get(serve_asset))
         .fallback_service(api.layer(from_fn_with_state(app.clone(), unknown_page)))
+        .layer(from_fn_with_state(app.clone(), in_visitors_language))
         .with_state(app.clone())
 }

@@ -9,9 +9,11 @@ use landfall_app::use_cases::instances::{Wait, explain_run};
 use landfall_app::use_cases::runs::{Run, get_run, list_runs};
 use landfall_model::state::RunState;
 use landfall_model::time::Moment;
-use landfall_web::{Block, Facts, Field, Form, Line, Link, Page, Section, Tab, spans};
+use landfall_web::{
+    Block, Facts, Field, Form, Line, Link, Page, Section, Tab, message, spans, word,
+};
 
-use super::workflows::SIBLINGS;
+use super::workflows::siblings;
 use crate::page_request::{PageRequest, ROWS};
 use crate::parts::operations;
 use crate::parts::timeline::{self, ForecastIndex, LaneData};
@@ -35,28 +37,37 @@ pub async fn list(request: PageRequest) -> Result<Page> {
         ]
     });
     let states = ["waiting", "running", "success", "failed", "cancelled", "passed_over"]
-        .map(|word| (word, text::capitalize(&word.replace('_', " "))));
-    let states = [("", "Any".to_owned())].into_iter().chain(states);
-    let filter = [Field::text("workflow", "Workflow"), Field::choice("state", "State", states)];
-    let workflow = Link::new("workflow", "/workflows");
-    let advice = spans!["No run matches. Clear the filter, or trigger a ", workflow, "."];
-    let headings = ["Run", "Workflow", "State", "Date", "Tick", "Took", "Started by"];
+        .map(|word| (word, text::name(word)));
+    let states = [("", t!("Any").to_owned())].into_iter().chain(states);
+    let filter =
+        [Field::text("workflow", t!("Workflow")), Field::choice("state", t!("State"), states)];
+    let workflow = Link::new(t!("workflow"), "/workflows");
+    let advice = t_line!("No run matches. Clear the filter, or trigger a {workflow}.", workflow);
+    let headings = [
+        t!("Run"),
+        t!("Workflow"),
+        t!("State"),
+        t!("Date"),
+        t!("Tick"),
+        t!("Took"),
+        t!("Started by"),
+    ];
     let table = Block::table_or(headings, rows, advice);
-    Ok(Page { siblings: request.siblings(SIBLINGS), ..Page::new(Tab::Workflows, "Runs") }
+    Ok(Page { siblings: request.siblings(&siblings()), ..Page::new(Tab::Workflows, t!("Runs")) }
         .with(Section::filter(filter.map(|field| request.filled(field))))
-        .with(Section::new("runs", "Newest first").with(table).with(pager)))
+        .with(Section::new("runs", t!("Newest first")).with(table).with(pager)))
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
     let id = request.id()?;
     let run = get_run(&request, id).await?;
     let (instances, pager) = request.paged(explain_run(&request, id, request.paging()).await?);
-    let mut page = Page::new(Tab::Workflows, format!("Run {id}"));
-    page.trail = vec![Link::new("Workflows", "/workflows"), links::workflow(&run.workflow)];
+    let mut page = Page::new(Tab::Workflows, t!("Run {id}", id));
+    page.trail = vec![Link::new(t!("Workflows"), "/workflows"), links::workflow(&run.workflow)];
     page.state = Some(state(&run.state));
     page.subtitle = run.source.as_deref().map(text::observed).into();
     if run.source.is_none() && request.can_operate(&owner_of(&request, &run.workflow)) {
-        let what = format!("run {id} of {}", run.workflow);
+        let what = t!("run {id} of {workflow}", id, workflow = run.workflow);
         let kill = || operations::kill(path!("/api/v1/runs/{}/kill", id), &what);
         let again = match run.state == RunState::PassedOver.word() {
             true => operations::run_skipped_ticks(&run.workflow),
@@ -67,20 +78,20 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let params = run.params.iter().map(|(name, value)| code(format!("{name}={value}")));
     let cause = run.events.last().and_then(|event| event.get("run")?.parse::<i64>().ok());
     let facts = Facts::default()
-        .with("Business date", &*run.ds)
-        .with("Tick", request.clock.format_text(&run.scheduled_at))
-        .with("Started by", origin(&run))
-        .with("Caused by", cause.map(links::run))
-        .with("Ended", request.clock.format_optional(&run.ended_at))
-        .with("Took", format_duration(&run.started_at, &run.ended_at))
-        .with("Its id there", run.external_id.as_ref().map(code))
-        .with("Follows", run.source.is_none().then(|| links::release(run.release)))
-        .with("Parameters", Line::joined(params, " "));
+        .with(t!("Business date"), &*run.ds)
+        .with(t!("Tick"), request.clock.format_text(&run.scheduled_at))
+        .with(t!("Started by"), origin(&run))
+        .with(t!("Caused by"), cause.map(links::run))
+        .with(t!("Ended"), request.clock.format_optional(&run.ended_at))
+        .with(t!("Took"), format_duration(&run.started_at, &run.ended_at))
+        .with(t!("Its id there"), run.external_id.as_ref().map(code))
+        .with(t!("Follows"), run.source.is_none().then(|| links::release(run.release)))
+        .with(t!("Parameters"), Line::joined(params, " "));
     let rows = instances.iter().map(|instance| {
         let tick = clock::parse(&instance.scheduled_at);
         let sla = instance.deadline.as_ref().map(|deadline| {
             let link = links::sla(&instance.workflow, &instance.task, tick);
-            spans![request.clock.format_text(deadline), " ", Link::new("SLA", link.href)]
+            spans![request.clock.format_text(deadline), " ", Link::new(t!("SLA"), link.href)]
         });
         [
             links::own_task(&instance.workflow, &instance.task, Some(id)).into(),
@@ -91,16 +102,18 @@ pub async fn show(request: PageRequest) -> Result<Page> {
             sla.into(),
         ]
     });
-    let table =
-        Block::table(["Task", "State", "Why it waits", "Attempts", "Ended", "Deadline"], rows);
+    let table = Block::table(
+        [t!("Task"), t!("State"), t!("Why it waits"), t!("Attempts"), t!("Ended"), t!("Deadline")],
+        rows,
+    );
     let states: Vec<_> =
         instances.iter().map(|instance| (instance.task.clone(), instance.state.clone())).collect();
     let lanes = lanes(&request, RunKey(id), &run.workflow, states).await?;
     let drawn = timeline::draw(&request, lanes, Moment(i64::MIN), None);
     Ok(page
         .with(Section::new("facts", "").with(Block::Facts(facts)))
-        .with(Section::new("instances", "Tasks").with(table).with(pager))
-        .with(Section::new("timeline", "Timeline").with(drawn).non_empty()))
+        .with(Section::new("instances", t!("Tasks")).with(table).with(pager))
+        .with(Section::new("timeline", t!("Timeline")).with(drawn).non_empty()))
 }
 
 /// Returns the timeline lanes of a run's first tasks.
@@ -139,21 +152,23 @@ pub fn why(request: &PageRequest, wait: &Wait) -> Line {
     let sentence = text::prose(&text::sentence(&wait.message));
     match &*wait.reason {
         "upstream" if !wait.instances.iter().any(|instance| instance.paused) => {
-            spans!["Waits for ", truncated_list(instances, 5), "."]
+            t_line!("Waits for {list}.", list = truncated_list(instances, 5))
         }
         "upstream_failed" if instances.len() > 0 => {
-            spans!["Blocked by ", truncated_list(instances, 5), "."]
+            t_line!("Blocked by {list}.", list = truncated_list(instances, 5))
         }
-        "upstream_skipped" => spans!["Skipped with ", truncated_list(instances, 5), "."],
-        "tick" => spans!["Its tick is at ", request.clock.format_optional(&wait.until), "."],
+        "upstream_skipped" => t_line!("Skipped with {list}.", list = truncated_list(instances, 5)),
+        "tick" => {
+            t_line!("Its tick is at {time}.", time = request.clock.format_optional(&wait.until))
+        }
         "retry_delay" => {
-            spans!["It is retried at ", request.clock.format_optional(&wait.until), "."]
+            t_line!("It is retried at {time}.", time = request.clock.format_optional(&wait.until))
         }
         "run_limit" => {
             sentence.below(truncated_list(wait.runs.iter().map(|&id| links::run(id)), 5))
         }
         _ if wait.pool.is_some() || wait.queue.is_some() => {
-            sentence.below(Link::new("See the load", "/capacity"))
+            sentence.below(Link::new(t!("See the load"), "/capacity"))
         }
         _ => sentence.below(truncated_list(instances, 5)),
     }
@@ -164,16 +179,16 @@ pub fn owner_of(request: &PageRequest, workflow: &str) -> Option<String> {
 }
 
 fn format_duration(started_at: &Option<String>, ended_at: &Option<String>) -> Option<String> {
-    Some((clock::parse(ended_at.as_ref()?)? - clock::parse(started_at.as_ref()?)?).to_string())
+    Some(text::duration(clock::parse(ended_at.as_ref()?)? - clock::parse(started_at.as_ref()?)?))
 }
 
 fn origin(run: &Run) -> String {
     if let Some(source) = &run.source {
-        return format!("{} in {source}", run.origin);
+        return t!("{origin} in {source}", origin = word(&run.origin), source);
     }
     match (&*run.origin, &run.created_by) {
         ("hand" | "alone", Some(name)) => name.clone(),
-        (origin, _) => run.started_by.clone().unwrap_or_else(|| origin.to_owned()),
+        (origin, _) => run.started_by.as_deref().map_or_else(|| word(origin), message),
     }
 }
 
@@ -181,30 +196,43 @@ pub async fn backfills(request: PageRequest) -> Result<Page> {
     let (backfills, pager) = request.paged(list_backfills(&request, request.paging()).await?);
     let rows = backfills.into_iter().map(|backfill| {
         let counts = backfill.runs.iter();
-        let counts = counts.map(|(word, count)| state(word).tone.badge(format!("{count} {word}")));
+        let counts = counts.map(|(word, count)| {
+            state(word).tone.badge(t!("{count} {state}", count, state = landfall_web::word(word)))
+        });
         let counts = counts.chain(backfill.cancelled_at.is_some().then(|| state("stopped")));
         let is_open = backfill.runs.keys().any(|word| matches!(&**word, "waiting" | "running"));
         let can_cancel = is_open && request.can_operate(&owner_of(&request, &backfill.workflow));
         let url = path!("/api/v1/backfills/{}/cancel", backfill.id);
-        let effect = "Started runs are killed. The other dates are restored.";
-        let form = Form::post(url, "Cancel the backfill").dangerous().explain(effect);
+        let effect = t!("Started runs are killed. The other dates are restored.");
+        let form = Form::post(url, t!("Cancel the backfill")).dangerous().explain(effect);
         let cancel = can_cancel
-            .then(|| form.in_dialog("Cancel", format!("Cancel backfill {}", backfill.id)));
+            .then(|| form.in_dialog(t!("Cancel"), t!("Cancel backfill {id}", id = backfill.id)));
         [
-            Link::new(format!("Backfill {}", backfill.id), path!("/runs?backfill={}", backfill.id))
-                .into(),
+            Link::new(
+                t!("Backfill {id}", id = backfill.id),
+                path!("/runs?backfill={}", backfill.id),
+            )
+            .into(),
             links::workflow(&backfill.workflow).into(),
-            format!("{} to {}", backfill.from, backfill.to).into(),
+            t!("{from} to {to}", from = backfill.from, to = backfill.to).into(),
             Line::joined(counts, " "),
             request.clock.format_text(&backfill.created_at).below(backfill.created_by),
             cancel.into(),
         ]
     });
-    let workflow = Link::new("workflow", "/workflows");
-    let advice =
-        spans!["No backfills yet. To run past dates, open a ", workflow, " and press Backfill."];
-    let table =
-        Block::table_or(["Backfill", "Workflow", "Dates", "Runs", "Started", ""], rows, advice);
-    Ok(Page { siblings: request.siblings(SIBLINGS), ..Page::new(Tab::Workflows, "Backfills") }
-        .with(Section::new("backfills", "Newest first").with(table).with(pager)))
+    let workflow = Link::new(t!("workflow"), "/workflows");
+    let advice = t_line!(
+        "No backfills yet. To run past dates, open a {workflow} and press Backfill.",
+        workflow
+    );
+    let table = Block::table_or(
+        [t!("Backfill"), t!("Workflow"), t!("Dates"), t!("Runs"), t!("Started"), ""],
+        rows,
+        advice,
+    );
+    Ok(Page {
+        siblings: request.siblings(&siblings()),
+        ..Page::new(Tab::Workflows, t!("Backfills"))
+    }
+    .with(Section::new("backfills", t!("Newest first")).with(table).with(pager)))
 }

@@ -16,7 +16,7 @@ use crate::links;
 use crate::page_request::PageRequest;
 use crate::parts::timeline::{self, ForecastIndex};
 use crate::parts::{history_charts, operations, retrospective, simulations, sla_card};
-use crate::text::{self, count, margin, prose};
+use crate::text::{self, margin, prose};
 
 const MAX_LANDINGS: u32 = 60;
 const MAX_FORECASTS: u32 = 300;
@@ -47,14 +47,18 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let status = status.filter(|_| sla.landed_at.is_none());
 
     let mut page = Page::new(Tab::Tonight, format!("{workflow}/{task}"));
-    page.trail = vec![Link::new("Tonight", "/")];
+    page.trail = vec![Link::new(t!("Tonight"), "/")];
     page.state = match (status, sla.landed_at) {
         (Some(status), _) => Some(sla_card::state(status)),
         (None, None) if sla.deadline > request.clock.now => None,
         (None, landed_at) => Some(text::outcome(landed_at, sla.deadline)),
     };
-    let run = sla.run.map_or("The run".into(), |run| Line::from(links::run(run.0)));
-    let run = spans![run, " of ", request.clock.within(sla.tick, sla.deadline - sla.tick)];
+    let run = sla.run.map_or(t!("The run").into(), |run| Line::from(links::run(run.0)));
+    let run = t_line!(
+        "{run} of {time}",
+        run,
+        time = request.clock.within(sla.tick, sla.deadline - sla.tick)
+    );
     let badge = request.source_of(workflow).as_deref().map(text::observed);
     let is_native = badge.is_none();
     page.subtitle = Line::joined(
@@ -63,9 +67,9 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     );
     let open = links::task(workflow, task, sla.run.map(|run| run.0));
     page.actions = spans![
-        Span::Button(Link::new("Open the task", open.href)),
+        Span::Button(Link::new(t!("Open the task"), open.href)),
         (is_native && status.is_some() && request.can_operate(&sla.owner))
-            .then(|| operations::boost(workflow, task)),
+            .then(|| operations::boost(workflow, task))
     ];
     let about = path!("{}/{}?tick={}", workflow, task, sla.tick.0);
     let (timeline, subjects) = timeline(&request, &sla, index.as_ref()).await?;
@@ -133,7 +137,11 @@ impl<'a> SlaInstance<'a> {
             let owner = graph.task(instance).owner.clone();
             Some(build(owner, index.run(instance), index.tick(instance), deadline))
         });
-        let missing = format!("no SLA of `{workflow}/{task}` is forecast or recorded for that run");
+        let missing = t!(
+            "no SLA of `{workflow}/{task}` is forecast or recorded for that run",
+            workflow,
+            task
+        );
         planned.ok_or(AppError::not_found(missing))
     }
 }
@@ -141,39 +149,51 @@ impl<'a> SlaInstance<'a> {
 fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStatus>) -> Section {
     let (clock, deadline) = (&request.clock, sla.deadline);
     let span = deadline - sla.tick;
-    let left =
-        (status.is_some() && deadline > clock.now).then(|| format!("in {}", deadline - clock.now));
-    let mut tiles = vec![Tile::new("Deadline", clock.within(deadline, span), left)];
+    let left = (status.is_some() && deadline > clock.now)
+        .then(|| t!("in {length}", length = text::duration(deadline - clock.now)));
+    let mut tiles = vec![Tile::new(t!("Deadline"), clock.within(deadline, span), left)];
     if let Some(at) = sla.landed_at {
-        tiles.push(Tile::new("Landed", clock.within(at, span), margin(at, deadline)));
+        tiles.push(Tile::new(t!("Landed"), clock.within(at, span), margin(at, deadline)));
     }
     let mut section = Section::new("summary", "");
     if let Some(status) = status {
         tiles.extend(match status.end {
             _ if status.verdict == Verdict::Guess => {
-                vec![Tile::new("Expected to land", "?", "A task that it needs has never succeeded")]
+                vec![Tile::new(
+                    t!("Expected to land"),
+                    "?",
+                    t!("A task that it needs has never succeeded"),
+                )]
             }
             Some(end) => {
-                let range = spans!["80%: ", clock.range(end, span)];
+                let range = t_line!("80%: {range}", range = clock.range(end, span));
                 let range = range.and(
-                    (status.verdict == Verdict::Stuck).then_some(", if mended in the usual time"),
+                    (status.verdict == Verdict::Stuck)
+                        .then_some(t!(", if mended in the usual time")),
                 );
                 vec![
-                    Tile::new("Expected to land", clock.within(end[1], span), range),
-                    Tile::new("Margin", margin(end[1], deadline), "at the likeliest"),
+                    Tile::new(t!("Expected to land"), clock.within(end[1], span), range),
+                    Tile::new(t!("Margin"), margin(end[1], deadline), t!("at the likeliest")),
                 ]
             }
-            None => vec![Tile::new("Expected to land", "Never", "unless someone acts")],
+            None => vec![Tile::new(
+                t!("Expected to land"),
+                t!("landing|Never"),
+                t!("unless someone acts"),
+            )],
         });
-        let importance = format!("importance {} of 5", status.importance);
-        tiles.push(Tile::new("On time", sla_card::chance(status), importance));
+        let importance = t!("importance {importance} of 5", importance = status.importance);
+        tiles.push(Tile::new(t!("On time"), sla_card::chance(status), importance));
         let advice = sla_card::advice(request, status);
-        section = section.with(
-            advice.map(|advice| Block::notice(sla_card::state(status).tone, "Cause", advice)),
-        );
+        section =
+            section
+                .with(advice.map(|advice| {
+                    Block::notice(sla_card::state(status).tone, t!("Cause"), advice)
+                }));
     } else if sla.landed_at.is_none() && deadline > clock.now {
-        let next = spans!["See the current run: ", links::sla(sla.workflow, sla.task, None)];
-        section = section.with(Block::notice(Tone::Idle, "This run is not watched now", next));
+        let next =
+            t_line!("See the current run: {sla}", sla = links::sla(sla.workflow, sla.task, None));
+        section = section.with(Block::notice(Tone::Idle, t!("This run is not watched now"), next));
     }
     section.with(Block::Tiles(tiles))
 }
@@ -182,9 +202,14 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
 async fn past_cause(request: &PageRequest, sla: &SlaInstance<'_>) -> Result<Option<Block>> {
     let Some(id) = sla.incident else { return Ok(None) };
     let incident = get_incident(request, id).await?.incident;
-    let owner = incident.owner.map(|owner| format!(" Its owner is {owner}."));
-    let detail = spans![prose(&incident.cause), owner, " See ", links::incident(id), "."];
-    Ok(Some(Block::notice(Tone::Bad, "Cause", detail)))
+    let owner = incident.owner.as_ref().map(|owner| t!(" Its owner is {owner}.", owner));
+    let detail = t_line!(
+        "{cause}{owner} See {incident}.",
+        cause = super::incidents::cause(&incident),
+        owner,
+        incident = links::incident(id)
+    );
+    Ok(Some(Block::notice(Tone::Bad, t!("Cause"), detail)))
 }
 
 /// Returns the timeline and suggested what-if subjects, if the instance is in the forecast.
@@ -202,9 +227,10 @@ async fn timeline(
         (Some((index, instance)), _) => {
             let (lanes, upstream) = index.lineage(request, instance).await?;
             let note = match lanes.len() > upstream {
-                true => count(upstream, "upstream task"),
-                false => format!(
-                    "The critical path, and what else ends last, of {upstream} upstream tasks"
+                true => count!("upstream task", upstream),
+                false => t!(
+                    "The critical path, and what else ends last, of {upstream} upstream tasks",
+                    upstream
                 ),
             };
             let mut open: Vec<_> =
@@ -216,13 +242,13 @@ async fn timeline(
             (lanes, note)
         }
         (None, Some(run)) => {
-            (super::runs::lanes_of(request, run).await?, "The tasks of its run".to_owned())
+            (super::runs::lanes_of(request, run).await?, t!("The tasks of its run").to_owned())
         }
         (None, None) => Default::default(),
     };
     let from = sla.tick - (sla.deadline - sla.tick);
     let drawn = timeline::draw(request, lanes, from, Some(sla.deadline));
-    Ok((Section::new("timeline", "Timeline").note(note).with(drawn), subjects))
+    Ok((Section::new("timeline", t!("Timeline")).note(note).with(drawn), subjects))
 }
 
 async fn forecast_history(
@@ -237,11 +263,10 @@ async fn forecast_history(
     let until = sla.landed_at.or(status.map(|_| request.clock.now));
     let last = rows.last().zip(until).filter(|(last, until)| last.as_of < *until);
     rows.extend(last.map(|(last, as_of)| StoredForecast { as_of, ..last.clone() }));
-    let section = Section::new("movement", "How the forecast moved").half();
+    let section = Section::new("movement", t!("How the forecast moved")).half();
     Ok(match rows.len() {
-        ..2 => {
-            section.with(Block::empty("The chart appears once this is the workflow's next run."))
-        }
+        ..2 => section
+            .with(Block::empty(t!("The chart appears once this is the workflow's next run."))),
         _ => section.with_all(history_charts::movement(&request.clock, &rows, deadline)),
     })
 }
@@ -251,17 +276,17 @@ async fn landing_history(request: &PageRequest, sla: &SlaInstance<'_>) -> Result
     // A rerun does not change an outcome, so only each run's first success counts.
     landings.reverse();
     landings.dedup_by_key(|landing| (landing.scheduled_at, landing.run));
-    let section = Section::new("record", "Its record").half();
+    let section = Section::new("record", t!("Its record")).half();
     let allowed = sla.deadline - sla.tick;
     landings.iter_mut().for_each(|landing| {
         landing.deadline = landing.deadline.or(Some(landing.scheduled_at + allowed))
     });
     let record = record(request, sla, &landings).await?;
     if record.is_empty() {
-        let advice = prose(
+        let advice = prose(t!(
             "It has not landed yet. To bring in another scheduler's past, use `landfall \
-         import`.",
-        );
+         import`."
+        ));
         return Ok(section.with(Block::Empty(advice)));
     }
     let on_time = record.iter().filter(|outcome| outcome.is_met()).count();
@@ -281,9 +306,13 @@ async fn landing_history(request: &PageRequest, sla: &SlaInstance<'_>) -> Result
     let chart = (!landings.is_empty())
         .then(|| history_charts::landings(&request.clock, &landings, Some(allowed.0 as f64)));
     Ok(section
-        .note(format!("On time in {on_time} of its last {}", count(record.len(), "run")))
+        .note(t!(
+            "On time in {on_time} of its last {runs}",
+            on_time,
+            runs = count!("run", record.len())
+        ))
         .with(chart)
-        .with(Block::table(["Run of", "Outcome", "Margin"], rows)))
+        .with(Block::table([t!("Run of"), t!("Outcome"), t!("Margin")], rows)))
 }
 
 /// The latest outcomes, newest first, including those that never landed. Imported landings count

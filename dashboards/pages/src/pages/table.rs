@@ -14,7 +14,7 @@ use crate::clock::parse;
 use crate::links;
 use crate::page_request::PageRequest;
 use crate::parts::{graph, history_charts, landing, lineage_graph, operations, simulations};
-use crate::text::{self, count, margin, muted, observed, seconds, truncated_list};
+use crate::text::{self, margin, muted, observed, seconds, truncated_list};
 
 const ROWS: usize = 10;
 const CHARTED_RUNS: u32 = 60;
@@ -26,10 +26,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let next = detail.table.next.as_ref();
 
     let mut page = Page::new(Tab::Tables, &node.table.name);
-    page.trail = vec![Link::new("Tables", "/tables")];
+    page.trail = vec![Link::new(t!("Tables"), "/tables")];
     page.state = landing::table_state(&detail.table);
     let source = node.last_writer().and_then(|writer| request.source_of(&writer.workflow.name));
-    let connection = node.table.connection.as_ref().map(|name| format!("on {name}"));
+    let connection = node.table.connection.as_ref().map(|name| t!("on {name}", name));
     let about =
         [source.as_deref().map(observed).into(), connection.into(), Line::from(node.owner())];
     page.subtitle = Line::joined(about, " · ");
@@ -42,15 +42,20 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     Ok(page
         .with(summary(&request, &detail))
         .with(unknown_notice(project.tables()))
-        .with(Section::new("graph", "Lineage").note(choices).with(Block::Graph(lineage)))
+        .with(Section::new("graph", t!("Lineage")).note(choices).with(Block::Graph(lineage)))
         .with(impact(&request, &detail))
         .with(explanation)
         .with(what_if)
         .with(record(&request, node, &detail).await?)
-        .with(tasks(&request, ("writers", "Written by"), &node.writers, "No task writes it."))
-        .with(tasks(&request, ("readers", "Read by"), &node.readers, "No task reads it."))
-        .with(related(&request, ("upstream", "Built from"), &detail.upstream))
-        .with(related(&request, ("downstream", "Feeds"), &detail.downstream)))
+        .with(tasks(
+            &request,
+            ("writers", t!("Written by")),
+            &node.writers,
+            t!("No task writes it."),
+        ))
+        .with(tasks(&request, ("readers", t!("Read by")), &node.readers, t!("No task reads it.")))
+        .with(related(&request, ("upstream", t!("Built from")), &detail.upstream))
+        .with(related(&request, ("downstream", t!("Feeds")), &detail.downstream)))
 }
 
 fn actions(request: &PageRequest, node: &TableNode, next: &ExpectedLanding) -> Line {
@@ -62,9 +67,9 @@ fn actions(request: &PageRequest, node: &TableNode, next: &ExpectedLanding) -> L
     });
     let button = |text, link: Link| Span::Button(Link::new(text, link.href));
     spans![
-        button("Open the task", links::task(workflow, task, next.run)),
-        next.deadline.is_some().then(|| button("Its SLA", sla_link(next))),
-        is_boostable.then(|| operations::boost(workflow, task)),
+        button(t!("Open the task"), links::task(workflow, task, next.run)),
+        next.deadline.is_some().then(|| button(t!("Its SLA"), sla_link(next))),
+        is_boostable.then(|| operations::boost(workflow, task))
     ]
 }
 
@@ -75,39 +80,45 @@ fn sla_link(landing: &ExpectedLanding) -> Link {
 fn summary(request: &PageRequest, TableDetail { table, .. }: &TableDetail) -> Section {
     let (clock, section) = (&request.clock, Section::new("summary", ""));
     if table.writers.is_empty() {
-        let detail = "Landfall cannot tell when it lands, and no task waits for it.";
-        return section.with(Block::notice(Tone::Off, "No task writes it", detail));
+        let detail = t!("Landfall cannot tell when it lands, and no task waits for it.");
+        return section.with(Block::notice(Tone::Off, t!("No task writes it"), detail));
     }
     let section = section.with(table.failure.as_ref().map(|failure| {
         let task = links::task(&failure.workflow, &failure.task, Some(failure.run));
-        let detail =
-            spans![text::state(&failure.state), " ", task, " in ", links::run(failure.run)];
-        Block::notice(Tone::Bad, "A run has not written it", detail)
+        let detail = t_line!(
+            "{state} {task} in {run}",
+            state = text::state(&failure.state),
+            task,
+            run = links::run(failure.run)
+        );
+        Block::notice(Tone::Bad, t!("A run has not written it"), detail)
     }));
     let mut tiles = vec![match table.last_landed_at.as_deref().and_then(parse) {
         Some(at) => {
             let age = Millis::seconds((clock.now - at).0.max(0) / 1000);
-            Tile::new("Last landed", clock.time(at), format!("{age} ago"))
+            Tile::new(t!("Last landed"), clock.time(at), t!("{age} ago", age = text::duration(age)))
         }
-        None => Tile::new("Last landed", "Never", ""),
+        None => Tile::new(t!("Last landed"), t!("Never"), ""),
     }];
     let Some(next) = &table.next else {
-        tiles.push(Tile::new("Next landing", "None", "No writer is due within a day"));
+        tiles.push(Tile::new(t!("Next landing"), t!("None"), t!("No writer is due within a day")));
         return section.with(Block::Tiles(tiles));
     };
     let range = match landing::range(clock, next) {
-        range if !range.is_empty() => spans!["80%: ", range],
-        _ if next.guess && !next.is_stuck() => "A task that it needs has never succeeded".into(),
-        _ => "unless someone acts".into(),
+        range if !range.is_empty() => t_line!("80%: {range}", range),
+        _ if next.guess && !next.is_stuck() => {
+            t!("A task that it needs has never succeeded").into()
+        }
+        _ => t!("unless someone acts").into(),
     };
-    tiles.push(Tile::new("Next landing", landing::expected(clock, next), range));
+    tiles.push(Tile::new(t!("Next landing"), landing::expected(clock, next), range));
     if let Some(chance) = landing::chance(next) {
         let ends = [&next.end_p50, &next.deadline].map(|time| parse(time.as_ref()?));
         let spare = ends[0].zip(ends[1]).filter(|_| !next.guess);
-        let spare =
-            spare.map(|(end, deadline)| format!("{} at the likeliest", margin(end, deadline)));
-        tiles.push(Tile::new("Deadline", landing::deadline(clock, next), spare));
-        tiles.push(Tile::new("On time", chance, ""));
+        let spare = spare
+            .map(|(end, deadline)| t!("{margin} at the likeliest", margin = margin(end, deadline)));
+        tiles.push(Tile::new(t!("Deadline"), landing::deadline(clock, next), spare));
+        tiles.push(Tile::new(t!("On time"), chance, ""));
     }
     section.with(Block::Tiles(tiles))
 }
@@ -120,19 +131,20 @@ fn impact(request: &PageRequest, detail: &TableDetail) -> Option<Section> {
             Some(_) => sla_link(own),
             None => links::task(&own.workflow, &own.task, own.run),
         };
-        let length =
-            |length| format!("{}{}", if own.guess { "at a guess, " } else { "" }, seconds(length));
+        let length = |length| {
+            format!("{}{}", if own.guess { t!("at a guess, ") } else { "" }, seconds(length))
+        };
         [
             match truncated_list(impact.tables.iter().map(|id| links::table(id)), 3) {
                 tables if tables.is_empty() => task.into(),
                 tables => tables.below(task),
             },
             match impact.missed_after_s {
-                Some(0.0) if !own.guess => Tone::Bad.badge("No time to spare").into(),
+                Some(0.0) if !own.guess => Tone::Bad.badge(t!("No time to spare")).into(),
                 missed_after => missed_after.map(length).into(),
             },
             match impact.delayed_after_s {
-                0.0 => muted("any delay"),
+                0.0 => muted(t!("any delay")),
                 delayed_after => length(delayed_after).into(),
             },
             landing::expected(clock, own),
@@ -140,14 +152,20 @@ fn impact(request: &PageRequest, detail: &TableDetail) -> Option<Section> {
             impact.owner.clone().into(),
         ]
     });
-    let headings =
-        ["Table or task", "Misses after", "Later after", "Expected", "Deadline", "Owner"];
+    let headings = [
+        t!("Table or task"),
+        t!("Misses after"),
+        t!("Later after"),
+        t!("Expected"),
+        t!("Deadline"),
+        t!("Owner"),
+    ];
     let otherwise = match detail.table.next {
-        Some(_) => "No table or SLA waits for its next landing.",
-        None => "This appears once its next landing is forecast.",
+        Some(_) => t!("No table or SLA waits for its next landing."),
+        None => t!("This appears once its next landing is forecast."),
     };
-    let section = Section::new("impact", "What is late if this is late")
-        .note("How much later than expected it may land")
+    let section = Section::new("impact", t!("What is late if this is late"))
+        .note(t!("How much later than expected it may land"))
         .with(Block::table_or(headings, rows, otherwise));
     (!detail.table.writers.is_empty()).then(|| section.with(pager))
 }
@@ -195,10 +213,17 @@ async fn record(
     let allowed = landings.iter().find_map(|own| Some((own.deadline? - own.scheduled_at).0 as f64));
     let chart = (landings.len() > 1).then(|| history_charts::landings(clock, &landings, allowed));
     let runs = detail.slas_met + detail.slas_missed;
-    let note = format!("On time in {} of its last {}", detail.slas_met, count(runs, "run"));
-    let headings = ["Run of", "Landed", "Outcome", "Rows", "Task"];
-    let section = Section::new("record", "Its record").note((runs > 0).then_some(note)).with(chart);
-    Ok(Some(section.with(Block::table_or(headings, rows, "It has not landed yet.")).with(pager)))
+    let note = t!(
+        "On time in {on_time} of its last {runs}",
+        on_time = detail.slas_met,
+        runs = count!("run", runs)
+    );
+    let headings = [t!("Run of"), t!("Landed"), t!("Outcome"), t!("Rows"), t!("Task")];
+    let section =
+        Section::new("record", t!("Its record")).note((runs > 0).then_some(note)).with(chart);
+    Ok(Some(
+        section.with(Block::table_or(headings, rows, t!("It has not landed yet."))).with(pager),
+    ))
 }
 
 fn tasks(
@@ -209,13 +234,13 @@ fn tasks(
 ) -> Section {
     let (shown, pager) = request.slice(id, all, ROWS);
     let rows = shown.iter().map(|task| {
-        let unknown = task.lineage.is_unknown.then_some("Some of its SQL was not understood");
+        let unknown = task.lineage.is_unknown.then_some(t!("Some of its SQL was not understood"));
         let name = Line::from(links::task(&task.workflow.name, &task.name, None));
         [name.below(unknown), task.owner.clone().into()]
     });
     Section::new(id, title)
         .half()
-        .with(Block::table_or(["Task", "Owner"], rows, otherwise))
+        .with(Block::table_or([t!("Task"), t!("Owner")], rows, otherwise))
         .with(pager)
 }
 
@@ -224,6 +249,6 @@ fn related(request: &PageRequest, (id, title): (&str, &str), all: &[RelatedTable
     let (shown, pager) = request.slice(id, all, ROWS);
     let rows =
         shown.iter().map(|table| [links::table(&table.id).into(), table.steps.to_string().into()]);
-    let table = Block::table_or(["Table", "Steps"], rows, "No known table.");
+    let table = Block::table_or([t!("Table"), t!("Steps")], rows, t!("No known table."));
     Section::new(id, title).half().with(table).with(pager)
 }

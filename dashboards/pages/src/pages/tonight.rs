@@ -15,12 +15,12 @@ use landfall_model::time::{Millis, Moment};
 use landfall_predictor::input::Named;
 use landfall_project::Project;
 use landfall_rules::{SlaStatus, Verdict};
-use landfall_web::{Block, Field, Line, Link, Page, Section, Tab, Tone, spans};
+use landfall_web::{Block, Field, Line, Link, Page, Section, Tab, Tone, message};
 
 use crate::page_request::PageRequest;
 use crate::parts::sla_card::{self, card};
 use crate::parts::sources;
-use crate::text::{self, count, margin, percent, truncated_list};
+use crate::text::{self, margin, percent, truncated_list};
 use crate::{clock, links};
 
 const CARDS_PER_PAGE: usize = 25;
@@ -39,16 +39,18 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let open: HashSet<_> = open.map(|sla| (&sla.workflow, &sla.task)).collect();
     fine.retain(|sla| sla.run.is_some() || !open.contains(&(&sla.workflow, &sla.task)));
 
-    let mut page = Page::new(Tab::Tonight, "Tonight");
+    let mut page = Page::new(Tab::Tonight, t!("Tonight"));
     let verdict = match &live {
         Some(live) => {
-            page.subtitle = spans!["Forecast as of ", request.clock.time(live.snapshot.at)];
+            page.subtitle =
+                t_line!("Forecast as of {time}", time = request.clock.time(live.snapshot.at));
             verdict(&request, &bad, &fine)
         }
         None => {
-            let runs = Link::new("the runs", "/runs");
-            let detail = spans!["It appears once a leader has started. Meanwhile, see ", runs, "."];
-            Block::notice(Tone::Idle, "There is no forecast yet", detail)
+            let runs = Link::new(t!("the runs"), "/runs");
+            let detail =
+                t_line!("It appears once a leader has started. Meanwhile, see {runs}.", runs);
+            Block::notice(Tone::Idle, t!("There is no forecast yet"), detail)
         }
     };
     let verdict = Section::new("verdict", "")
@@ -57,7 +59,8 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let cards = |id, title: &str, all: &[&SlaStatus]| {
         let (shown, pager) = request.slice(id, all, CARDS_PER_PAGE);
         let cards = Block::Slas(shown.iter().map(|sla| card(&request, sla)).collect());
-        let section = Section::new(id, title).note(count(all.len(), "SLA")).with(cards).with(pager);
+        let section =
+            Section::new(id, title).note(count!("SLA", all.len())).with(cards).with(pager);
         (!all.is_empty()).then_some(section)
     };
 
@@ -65,9 +68,9 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         .with(sources::notices(&request).await?)
         .with(verdict)
         .with(Section::filter(owner_field(&request, &project)))
-        .with(cards("trouble", "In trouble", &bad))
+        .with(cards("trouble", t!("In trouble"), &bad))
         .with(live.as_ref().and_then(|live| likely_failures(&request, live)))
-        .with(cards("fine", "Still to land", &fine))
+        .with(cards("fine", t!("Still to land"), &fine))
         .with(landed(&request).await?))
 }
 
@@ -78,50 +81,54 @@ fn verdict(request: &PageRequest, bad: &[&SlaStatus], fine: &[&SlaStatus]) -> Bl
     let at_risk = bad.iter().filter(|sla| sla.verdict == Verdict::AtRisk);
     let late = at_risk.filter(|sla| sla_card::state(sla).tone == Tone::Bad).count();
     let kinds = [
-        (stuck, "will not land unless someone acts"),
-        (overdue, "overdue"),
-        (number(Verdict::Paused), "paused"),
-        (late, "likely to be late"),
-        (number(Verdict::AtRisk) - late, "at risk"),
+        (stuck, t!("will not land unless someone acts")),
+        (overdue, t!("overdue")),
+        (number(Verdict::Paused), t!("paused")),
+        (late, t!("likely to be late")),
+        (number(Verdict::AtRisk) - late, t!("at risk")),
     ];
     let phrases =
         kinds.iter().filter(|kind| kind.0 > 0).enumerate().map(|(at, &(number, what))| {
-            let number = if at == 0 { count(number, "SLA") } else { number.to_string() };
-            format!("{number} {what}")
+            let number = if at == 0 { count!("SLA", number) } else { t!("SLAs|{number}", number) };
+            t!("{slas} {what}", slas = number, what)
         });
     let tone = if stuck + overdue + late > 0 { Tone::Bad } else { Tone::Warning };
     let mut roots = BTreeMap::<_, usize>::new();
     bad.iter()
         .filter_map(|sla| sla.cause.as_ref())
         .for_each(|cause| *roots.entry(&cause.root).or_default() += 1);
-    let others = (roots.len() > 1).then(|| format!(" Other causes: {}.", roots.len() - 1));
+    let others = (roots.len() > 1).then(|| t!(" Other causes: {count}.", count = roots.len() - 1));
     let detail = worst.cause.as_ref().map(|cause| sla_card::cause(cause).and(others));
-    Block::notice(tone, phrases.collect::<Vec<_>>().join(", "), detail)
+    Block::notice(tone, phrases.collect::<Vec<_>>().join(t!(", ")), detail)
 }
 
 fn on_track_notice(request: &PageRequest, fine: &[&SlaStatus]) -> Block {
     let Some(next) = fine.iter().min_by_key(|sla| sla.deadline) else {
         if let Some(owner) = request.query("owner") {
-            let headline = format!("No SLA of {owner} is due within the next day");
-            return Block::notice(Tone::Off, headline, Link::new("See everyone's", "/"));
+            let headline = t!("No SLA of {owner} is due within the next day", owner);
+            return Block::notice(Tone::Off, headline, Link::new(t!("See everyone's"), "/"));
         }
-        let advice =
-            text::prose("To have a task watched here, give it `sla: {by: \"07:00\"}` in its ");
-        let advice = spans![advice, Link::new("workflow", "/workflows"), "."];
-        return Block::notice(Tone::Off, "No SLA is due within the next day", advice);
+        let advice = t_line!(
+            "To have a task watched here, give it {sla} in its {workflow}.",
+            sla = text::code("sla: {by: \"07:00\"}"),
+            workflow = Link::new(t!("workflow"), "/workflows")
+        );
+        return Block::notice(Tone::Off, t!("No SLA is due within the next day"), advice);
     };
     let due = request.clock.within(next.deadline, next.deadline - next.scheduled_at);
     let name = links::sla(&next.workflow, &next.task, Some(next.scheduled_at));
-    let detail = spans!["The next deadline is for ", name, ", at ", due, "."];
+    let detail = t_line!("The next deadline is for {name}, at {due}.", name, due);
     match fine.iter().filter(|sla| sla.verdict == Verdict::Guess).count() {
         0 => {
-            let whose =
-                request.query("owner").map(|owner| format!(" of {owner}")).unwrap_or_default();
-            Block::notice(Tone::Good, format!("Every SLA{whose} is on track"), detail)
+            let headline = match request.query("owner") {
+                Some(owner) => t!("Every SLA of {owner} is on track", owner),
+                None => t!("Every SLA is on track").to_owned(),
+            };
+            Block::notice(Tone::Good, headline, detail)
         }
         guesses => {
-            let caveat = format!(" Too little history to judge: {}.", count(guesses, "SLA"));
-            Block::notice(Tone::Idle, "No SLA is known to be at risk", detail.and(caveat))
+            let caveat = t!(" Too little history to judge: {slas}.", slas = count!("SLA", guesses));
+            Block::notice(Tone::Idle, t!("No SLA is known to be at risk"), detail.and(caveat))
         }
     }
 }
@@ -133,11 +140,15 @@ fn health_warnings(
 ) -> impl Iterator<Item = Block> {
     let problem = progress_problem(request).map(|problem| {
         let cause = text::sentence(&problem);
-        Block::notice(Tone::Bad, "This node is making no progress", cause)
+        Block::notice(Tone::Bad, t!("This node is making no progress"), cause)
     });
     let age = live.map(|live| request.clock.now - live.snapshot.at);
     let stale = age.filter(|&age| age > STALE_AFTER).map(|age| {
-        Block::notice(Tone::Warning, format!("The forecast is {age} old"), "See the service's log.")
+        Block::notice(
+            Tone::Warning,
+            t!("The forecast is {age} old", age = text::duration(age)),
+            t!("See the service's log."),
+        )
     });
     problem.into_iter().chain(stale).chain(live.and_then(|live| stops_short(request, live)))
 }
@@ -146,14 +157,16 @@ fn stops_short(request: &PageRequest, live: &LiveForecast) -> Option<Block> {
     let stops = &live.snapshot.stops_short;
     let (workflow, &at) = stops.iter().min_by_key(|(_, at)| **at)?;
     let others = (stops.len() > 1).then(|| {
-        format!(" The same holds, from later on, for {}.", count(stops.len() - 1, "other workflow"))
+        t!(
+            " The same holds, from later on, for {workflows}.",
+            workflows = count!("other workflow", stops.len() - 1)
+        )
     });
-    let detail = spans![
-        "It has too many ticks. From ",
-        request.clock.time(at),
-        " on, only those that another workflow needs are forecast."
-    ];
-    let headline = format!("The forecast of {workflow} stops short");
+    let detail = t_line!(
+        "It has too many ticks. From {time} on, only those that another workflow needs are forecast.",
+        time = request.clock.time(at)
+    );
+    let headline = t!("The forecast of {workflow} stops short", workflow);
     Some(Block::notice(Tone::Idle, headline, detail.and(others)))
 }
 
@@ -161,8 +174,9 @@ pub fn owner_field(request: &PageRequest, project: &Project) -> Option<Field> {
     let tasks = project.definitions.workflows.values().flat_map(|workflow| &workflow.tasks);
     let mut owners = BTreeSet::from_iter(request.query("owner"));
     owners.extend(tasks.filter_map(|task| task.owner.as_deref()));
-    let options = [("", "Everyone")].into_iter().chain(owners.iter().map(|&owner| (owner, owner)));
-    (!owners.is_empty()).then(|| request.filled(Field::choice("owner", "Owner", options)))
+    let options =
+        [("", t!("Everyone"))].into_iter().chain(owners.iter().map(|&owner| (owner, owner)));
+    (!owners.is_empty()).then(|| request.filled(Field::choice("owner", t!("Owner"), options)))
 }
 
 fn likely_failures(request: &PageRequest, live: &LiveForecast) -> Option<Section> {
@@ -176,12 +190,12 @@ fn likely_failures(request: &PageRequest, live: &LiveForecast) -> Option<Section
         [
             truncated_list(tasks, 2),
             tone.badge(percent(risk.probability)).into(),
-            Line::from(text::capitalize(risk.cause.label())).below(text::prose(evidence)),
+            Line::from(text::capitalize(risk.cause.label())).below(text::prose(&message(evidence))),
             truncated_list(slas, 3),
         ]
     });
-    let table = Block::table(["Task", "Chance", "Cause", "Endangers"], rows)?;
-    Some(Section::new("risks", "Likely failures").with(table).with(pager))
+    let table = Block::table([t!("Task"), t!("Chance"), t!("Cause"), t!("Endangers")], rows)?;
+    Some(Section::new("risks", t!("Likely failures")).with(table).with(pager))
 }
 
 /// Keeps the first instance of each task.
@@ -208,14 +222,17 @@ async fn landed(request: &PageRequest) -> Result<Option<Section>> {
         let cause = (outcome.incident.map(|id| id.0), outcome.cause, outcome.cause_owner);
         outcome_row(request, (&outcome.workflow, &outcome.task), outcome.owner, times, cause)
     });
-    let more =
-        Link::new("All outcomes", path!("/slas?owner={}", request.query("owner").unwrap_or("")));
-    Ok(Block::table(OUTCOME_COLUMNS, rows)
-        .map(|table| Section::new("landed", "Landed").note(more).with(table)))
+    let more = Link::new(
+        t!("All outcomes"),
+        path!("/slas?owner={}", request.query("owner").unwrap_or("")),
+    );
+    Ok(Block::table(outcome_columns(), rows)
+        .map(|table| Section::new("landed", t!("Landed")).note(more).with(table)))
 }
 
-const OUTCOME_COLUMNS: [&str; 7] =
-    ["SLA", "Outcome", "Landed", "Deadline", "Margin", "Owner", "Cause"];
+fn outcome_columns() -> [&'static str; 7] {
+    [t!("SLA"), t!("Outcome"), t!("Landed"), t!("Deadline"), t!("Margin"), t!("Owner"), t!("Cause")]
+}
 
 fn outcome_row(
     request: &PageRequest,
@@ -246,16 +263,19 @@ pub async fn outcomes(request: PageRequest) -> Result<Page> {
         let cause = (outcome.incident, outcome.cause, outcome.cause_owner);
         Some(outcome_row(&request, (&outcome.workflow, &outcome.task), outcome.owner, times, cause))
     });
-    let kinds = [("", "Any"), ("true", "Met"), ("false", "Missed")];
-    let met = request.filled(Field::choice("met", "Outcome", kinds));
-    let table = request.filled(Field::text("table", "Table"));
+    let kinds = [("", t!("Any")), ("true", t!("Met")), ("false", t!("Missed"))];
+    let met = request.filled(Field::choice("met", t!("Outcome"), kinds));
+    let table = request.filled(Field::text("table", t!("Table")));
     let fields = owner_field(&request, &*request.project()?).into_iter().chain([met, table]);
     let advice = match request.query("owner").or(request.query("met")).or(request.query("table")) {
-        Some(_) => "No outcome matches these filters.",
-        None => "An SLA appears here once it has landed or its deadline has passed.",
+        Some(_) => t!("No outcome matches these filters."),
+        None => t!("An SLA appears here once it has landed or its deadline has passed."),
     };
-    let list = Section::new("outcomes", "Latest deadline first");
-    Ok(Page { trail: vec![Link::new("Tonight", "/")], ..Page::new(Tab::Tonight, "SLA outcomes") }
-        .with(Section::filter(fields))
-        .with(list.with(Block::table_or(OUTCOME_COLUMNS, rows, advice)).with(pager)))
+    let list = Section::new("outcomes", t!("Latest deadline first"));
+    Ok(Page {
+        trail: vec![Link::new(t!("Tonight"), "/")],
+        ..Page::new(Tab::Tonight, t!("SLA outcomes"))
+    }
+    .with(Section::filter(fields))
+    .with(list.with(Block::table_or(outcome_columns(), rows, advice)).with(pager)))
 }

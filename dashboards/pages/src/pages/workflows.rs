@@ -11,20 +11,21 @@ use landfall_model::state::RunState;
 use landfall_project::Project;
 use landfall_scheduler::workflow::Workflow;
 use landfall_web::{
-    Block, Field, Grid, GridRow, Line, Link, Page, Section, Span, Tab, Tone, spans,
+    Block, Field, Grid, GridRow, Line, Link, Page, Section, Span, Tab, Tone, schedule, spans,
 };
 
 use super::tonight::owner_field;
 use crate::page_request::{PageRequest, ROWS};
 use crate::parts::graph::{GraphBuilder, MAX_TASKS, needs};
 use crate::parts::{operations, sources};
-use crate::text::{abridged, count, muted, observed, prose, state, truncated_list};
+use crate::text::{abridged, muted, observed, prose, state, truncated_list};
 use crate::{clock, links};
 
 const RUNS: u32 = 25;
 
-pub const SIBLINGS: &[(&str, &str)] =
-    &[("Workflows", "/workflows"), ("Runs", "/runs"), ("Backfills", "/backfills")];
+pub fn siblings() -> [(&'static str, &'static str); 3] {
+    [(t!("Workflows"), "/workflows"), (t!("Runs"), "/runs"), (t!("Backfills"), "/backfills")]
+}
 
 pub async fn list(request: PageRequest) -> Result<Page> {
     let (project, owner) = (request.project()?, request.query("owner"));
@@ -41,12 +42,19 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let statuses = get_workflows(&request, shown).await?;
     let rows = statuses.into_iter().map(|status| row(&request, status));
     let advice = match needle.is_some() || owner.is_some() {
-        true => "No workflow matches. Change or clear the filter.".into(),
-        false => {
-            prose("There are no workflows. Add a file under `workflows/`, or press New workflow.")
-        }
+        true => t!("No workflow matches. Change or clear the filter.").into(),
+        false => prose(t!(
+            "There are no workflows. Add a file under `workflows/`, or press New workflow."
+        )),
     };
-    let headings = ["Workflow", "Latest run", "Schedule", "Next tick", "Owner", "Tasks"];
+    let headings = [
+        t!("Workflow"),
+        t!("Latest run"),
+        t!("Schedule"),
+        t!("Next tick"),
+        t!("Owner"),
+        t!("Tasks"),
+    ];
     let table = Block::table_or(headings, rows, advice);
 
     let tasks = owned
@@ -57,16 +65,18 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let found = found.iter().map(|(workflow, task)| {
         [links::task(&workflow.name, &task.name, None).into(), task.owner.clone().into()]
     });
-    let found = Block::table(["Task", "Owner"], found)
-        .map(|table| Section::new("tasks", count(tasks.len(), "task")).with(table).with(more));
+    let found = Block::table([t!("Task"), t!("Owner")], found)
+        .map(|table| Section::new("tasks", count!("task", tasks.len())).with(table).with(more));
 
-    let search = request.filled(Field::text("search", "Workflow or task"));
-    let mut page =
-        Page { siblings: request.siblings(SIBLINGS), ..Page::new(Tab::Workflows, "Workflows") };
+    let search = request.filled(Field::text("search", t!("Workflow or task")));
+    let mut page = Page {
+        siblings: request.siblings(&siblings()),
+        ..Page::new(Tab::Workflows, t!("Workflows"))
+    };
     page.actions =
-        request.can_publish().then(|| Span::Button(Link::new("New workflow", "/edit"))).into();
+        request.can_publish().then(|| Span::Button(Link::new(t!("New workflow"), "/edit"))).into();
     let workflows =
-        Section::new("workflows", count(names.len(), "workflow")).with(table).with(pager);
+        Section::new("workflows", count!("workflow", names.len())).with(table).with(pager);
     Ok(page
         .with(Section::filter([search].into_iter().chain(owner_field(&request, &project))))
         .with(sources::notices(&request).await?)
@@ -76,14 +86,14 @@ pub async fn list(request: PageRequest) -> Result<Page> {
 }
 
 fn row(request: &PageRequest, status: workflows::Workflow) -> [Line; 6] {
-    let latest = status.latest_run.map_or(muted("None yet"), |run| {
+    let latest = status.latest_run.map_or(muted(t!("None yet")), |run| {
         Line::from(state(run.state)).below(Link::new(run.ds, links::run(run.id).href))
     });
     let source = status.source.map(|source| spans![" ", observed(&source)]);
     [
         spans![links::workflow(&status.name), source].below(status.description),
         latest,
-        abridged(&status.schedule).into(),
+        abridged(&schedule(&status.schedule)).into(),
         match status.paused_by {
             Some(_) => state("paused").into(),
             None => request.clock.format_optional(&status.next_tick),
@@ -96,9 +106,9 @@ fn row(request: &PageRequest, status: workflows::Workflow) -> [Line; 6] {
 fn invalid_files_notice(project: &Project) -> Option<Section> {
     let files = project.broken.iter().map(|broken| &broken.file);
     let files = truncated_list(files.map(|file| Link::new(file, path!("/edit?file={}", file))), 5);
-    let detail = spans!["Each runs its last valid version, if it has one: ", files];
+    let detail = t_line!("Each runs its last valid version, if it has one: {files}", files);
     let notice =
-        Block::notice(Tone::Warning, count(project.broken.len(), "invalid workflow file"), detail);
+        Block::notice(Tone::Warning, count!("invalid workflow file", project.broken.len()), detail);
     (!project.broken.is_empty()).then(|| Section::new("broken", "").with(notice))
 }
 
@@ -106,7 +116,7 @@ pub fn find_workflow<'a>(project: &'a Project, name: &str) -> Result<&'a Workflo
     let found = project.definitions.workflows.get(name);
     found
         .map(|workflow| &**workflow)
-        .ok_or_else(|| AppError::not_found(format!("there is no workflow named `{name}`")))
+        .ok_or_else(|| AppError::not_found(t!("there is no workflow named `{name}`", name)))
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
@@ -114,14 +124,19 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let (workflow, status) =
         (find_workflow(&project, name)?, get_workflow(&request, name.to_owned()).await?);
     let mut page = Page::new(Tab::Workflows, name);
-    page.trail = vec![Link::new("Workflows", "/workflows")];
-    page.state = status.paused_by.as_ref().map(|by| Tone::Warning.badge(format!("Paused by {by}")));
+    page.trail = vec![Link::new(t!("Workflows"), "/workflows")];
+    page.state = status.paused_by.as_ref().map(|by| Tone::Warning.badge(t!("Paused by {by}", by)));
     let next = status.next_tick.filter(|_| status.paused_by.is_none());
-    let next = next.map(|tick| spans!["next at ", request.clock.format_text(&tick)]);
+    let next = next.map(|tick| t_line!("next at {time}", time = request.clock.format_text(&tick)));
     let source = status.source.as_deref().map(observed);
     let is_native = source.is_none();
     page.subtitle = Line::joined(
-        [source.into(), abridged(&status.schedule).into(), next.into(), Line::from(status.owner)],
+        [
+            source.into(),
+            abridged(&schedule(&status.schedule)).into(),
+            next.into(),
+            Line::from(status.owner),
+        ],
         " · ",
     )
     .below(status.description);
@@ -136,23 +151,27 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         ];
     }
     if is_native && request.can_publish() {
-        page.actions.0.push(Span::Button(Link::new("Edit", path!("/edit?workflow={}", name))));
+        page.actions.0.push(Span::Button(Link::new(t!("Edit"), path!("/edit?workflow={}", name))));
     }
     let kept = status.kept_from.map(|release| {
-        let detail = spans!["It runs as it was in ", links::release(release), "."];
-        Section::new("kept", "").with(Block::notice(Tone::Warning, "Its file is invalid", detail))
+        let detail = t_line!("It runs as it was in {release}.", release = links::release(release));
+        Section::new("kept", "").with(Block::notice(
+            Tone::Warning,
+            t!("Its file is invalid"),
+            detail,
+        ))
     });
     let tasks = workflow.tasks.iter().take(MAX_TASKS + 1);
     let tasks: Vec<_> =
         tasks.map(|task| ((name, &*task.name), needs(workflow, task).collect())).collect();
     let graph = match GraphBuilder::whole(name, &tasks) {
         Some(builder) => Block::Graph(builder.with_states(&request).await?),
-        None => Block::empty(
-            "It has too many tasks to draw at once. Open one to see the graph around it.",
-        ),
+        None => Block::empty(t!(
+            "It has too many tasks to draw at once. Open one to see the graph around it."
+        )),
     };
-    let graph = Section::new("graph", "Graph")
-        .note("Open a task to see what needs it in other workflows")
+    let graph = Section::new("graph", t!("Graph"))
+        .note(t!("Open a task to see what needs it in other workflows"))
         .with(graph);
     Ok(page.with(kept).with(skipped).with(grid(&request, workflow).await?).with(graph))
 }
@@ -161,9 +180,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
 async fn skipped_ticks_notice(request: &PageRequest, workflow: &str) -> Result<Option<Section>> {
     let state = RunState::PassedOver;
     let query = RunQuery { state: Some(state), ..runs_of(workflow) };
-    let list = Link::new("List them", path!("/runs?workflow={}&state={}", workflow, state));
-    let detail = spans!["They were missed in an outage or a pause, and have not run. ", list, "."];
-    let notice = Block::notice(Tone::Warning, "Some ticks were passed over", detail);
+    let list = Link::new(t!("List them"), path!("/runs?workflow={}&state={}", workflow, state));
+    let detail =
+        t_line!("They were missed in an outage or a pause, and have not run. {list}.", list);
+    let notice = Block::notice(Tone::Warning, t!("Some ticks were passed over"), detail);
     let has_any = !list_runs(request, query, Paging::first(1)).await?.items.is_empty();
     Ok(has_any.then(|| Section::new("passed-over", "").with(notice)))
 }
@@ -177,8 +197,8 @@ async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
     let page = list_runs(request, runs_of(&workflow.name), Paging::following(RUNS, before)).await?;
     let runs = page.items;
     let oldest = page.next.and(runs.last()).map(|run| run.id.to_string());
-    let older = oldest.map(|id| Link::new("Older runs", request.url_with("before", Some(id))));
-    let latest = before.map(|_| Link::new("Latest runs", request.url_with("before", None)));
+    let older = oldest.map(|id| Link::new(t!("Older runs"), request.url_with("before", Some(id))));
+    let latest = before.map(|_| Link::new(t!("Latest runs"), request.url_with("before", None)));
 
     let numbered: Vec<_> = workflow.tasks.iter().zip(0_u32..).collect();
     let (tasks, pager) = request.slice("tasks", &numbered, ROWS);
@@ -204,11 +224,11 @@ async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
         Link::new(text, links::run(run.id).href)
     });
     let advice = match workflow.observed {
-        Some(_) => "Its scheduler has reported no run yet.",
-        None => "It has not run yet. Wait for its first tick, or trigger it.",
+        Some(_) => t!("Its scheduler has reported no run yet."),
+        None => t!("It has not run yet. Wait for its first tick, or trigger it."),
     };
-    Ok(Section::new("grid", "Runs")
-        .note("The latest is on the left")
+    Ok(Section::new("grid", t!("Runs"))
+        .note(t!("The latest is on the left"))
         .with(runs.is_empty().then(|| Block::Empty(advice.into())))
         .with(Block::Grid(Grid { runs: headings.collect(), rows: rows.collect() }))
         .with(Block::pager("", [latest, older]))

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use landfall_app::Result;
 use landfall_app::use_cases::history::{instances_of, latest_run};
 use landfall_scheduler::workflow::{Definitions, Need, Task, Workflow};
-use landfall_web::{Graph, Line, Link, Node, spans};
+use landfall_web::{Graph, Line, Link, Node};
 
 use crate::page_request::PageRequest;
 use crate::{links, text};
@@ -125,8 +125,8 @@ pub fn add_placeholder(
     is_down: bool,
 ) {
     if count > 0 {
-        let (index, name) = (graph.nodes.len(), format!("{count} more"));
-        let detail = if is_down { "downstream" } else { "upstream" }.to_owned();
+        let (index, name) = (graph.nodes.len(), t!("{count} more", count));
+        let detail = if is_down { t!("downstream") } else { t!("upstream") }.to_owned();
         graph.nodes.push(Node { name, detail, is_outside: true, ..Node::default() });
         graph.edges.extend(nears.map(|near| if is_down { (near, index) } else { (index, near) }));
     }
@@ -139,7 +139,7 @@ pub fn steps(request: &PageRequest) -> Result<(usize, Line)> {
         true => text::strong(choice),
         false => Link::new(choice, request.url_with("steps", Some(choice.to_string()))).into(),
     });
-    Ok((steps, spans!["Steps each way: ", Line::joined(choices, " · ")]))
+    Ok((steps, t_line!("Steps each way: {list}", list = Line::joined(choices, " · "))))
 }
 
 pub fn needs<'a>(workflow: &'a Workflow, task: &'a Task) -> impl Iterator<Item = Name<'a>> {

@@ -6,7 +6,7 @@ use landfall_web::{Block, Chart, Layer, Point, Shape, Tone};
 
 use crate::axes::{self, at};
 use crate::clock::Clock;
-use crate::text::{margin, percent, seconds};
+use crate::text::{duration, margin, percent, seconds};
 
 /// Charts the forecast landing time and on-time probability. `rows` must be sorted by time.
 pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Block; 2] {
@@ -24,15 +24,20 @@ pub fn movement(clock: &Clock, rows: &[StoredForecast], deadline: Moment) -> [Bl
     let range = Shape::Band(ends.iter().map(|end| [end[0], end[1], end[3]]).collect());
     let median = Shape::Line(ends.iter().map(|end| [end[0], end[2]]).collect());
     let landing = vec![
-        Layer::new("80% range", Tone::Busy, range),
-        Layer::new("likeliest landing", Tone::Busy, median),
-        Layer::new("deadline", Tone::Bad, Shape::Level(at(deadline))),
+        Layer::new(t!("80% range"), Tone::Busy, range),
+        Layer::new(t!("likeliest landing"), Tone::Busy, median),
+        Layer::new(t!("deadline"), Tone::Bad, Shape::Level(at(deadline))),
     ];
     let chance =
-        vec![Layer::new("chance of being on time", Tone::Busy, Shape::Line(chances.collect()))];
-    let label = format!("The chance of being on time, currently {last}");
+        vec![Layer::new(t!("chance of being on time"), Tone::Busy, Shape::Line(chances.collect()))];
+    let label = t!("The chance of being on time, currently {last}", last);
     [
-        Chart { label: "The expected landing time".to_owned(), x: x.clone(), y, layers: landing },
+        Chart {
+            label: t!("The expected landing time").to_owned(),
+            x: x.clone(),
+            y,
+            layers: landing,
+        },
         Chart { label, x, y: axes::percent_axis(), layers: chance },
     ]
     .map(Block::Chart)
@@ -49,19 +54,20 @@ pub fn landings(clock: &Clock, landings: &[Landing], allowed: Option<f64>) -> Bl
     let points = |is_late: bool| {
         let chosen = landings.iter().filter(|landing| is_late == self::is_late(landing));
         let points = chosen.map(|landing| {
-            let margin = landing.deadline.map(|due| format!(", {}", margin(landing.ended_at, due)));
+            let margin =
+                landing.deadline.map(|due| t!(", {more}", more = margin(landing.ended_at, due)));
             let title = clock.plain(landing.ended_at) + &margin.unwrap_or_default();
             Point { x: at(landing.scheduled_at), y: taken(landing), title }
         });
         Shape::Points(points.collect())
     };
-    let mut layers = vec![Layer::new("landed, after its tick", Tone::Good, points(false))];
+    let mut layers = vec![Layer::new(t!("landed, after its tick"), Tone::Good, points(false))];
     if let Some(allowed) = allowed {
-        layers.push(Layer::new("missed", Tone::Bad, points(true)));
-        layers.push(Layer::new("deadline", Tone::Bad, Shape::Level(allowed)));
+        layers.push(Layer::new(t!("missed"), Tone::Bad, points(true)));
+        layers.push(Layer::new(t!("deadline"), Tone::Bad, Shape::Level(allowed)));
     }
     Block::Chart(Chart {
-        label: "How long after its tick it landed".to_owned(),
+        label: t!("How long after its tick it landed").to_owned(),
         x: axes::time_axis(clock, landings.iter().map(|landing| landing.scheduled_at)),
         y,
         layers,
@@ -80,23 +86,24 @@ pub fn durations(clock: &Clock, landings: &[Landing]) -> Block {
     });
     let points = landings.iter().map(|landing| {
         let predicted =
-            landing.duration_p50.map(|median| format!(", predicted {}", seconds(median)));
+            landing.duration_p50.map(|median| t!(", predicted {length}", length = seconds(median)));
         let (tick, took) =
             (clock.plain(landing.scheduled_at), landing.ended_at - landing.started_at);
-        let title = format!("{tick}: took {took}{}", predicted.unwrap_or_default());
+        let title =
+            t!("{tick}: took {took}", tick, took = duration(took)) + &predicted.unwrap_or_default();
         Point { x: at(landing.scheduled_at), y: taken(landing), title }
     });
     // Cap the axis, since a task without history has a very wide predicted range.
     let longest = landings.iter().map(taken).fold(0.0, f64::max);
     Block::Chart(Chart {
-        label: "How long it took, against what was predicted".to_owned(),
+        label: t!("How long it took, against what was predicted").to_owned(),
         x: axes::time_axis(clock, landings.iter().map(|landing| landing.scheduled_at)),
         y: axes::duration_axis(
             ranges.clone().map(|range| range[2].min(2.0 * longest)).chain([longest]),
         ),
         layers: vec![
-            Layer::new("predicted, 80% range", Tone::Busy, Shape::Bars(ranges.collect())),
-            Layer::new("took", Tone::Good, Shape::Points(points.collect())),
+            Layer::new(t!("predicted, 80% range"), Tone::Busy, Shape::Bars(ranges.collect())),
+            Layer::new(t!("took"), Tone::Good, Shape::Points(points.collect())),
         ],
     })
 }

@@ -17,10 +17,10 @@ pub fn table_state(table: &Table) -> Option<Badge> {
 pub fn state(landing: &ExpectedLanding) -> Badge {
     match landing.on_time_probability {
         _ if landing.is_stuck() => text::state(&landing.state),
-        Some(..0.5) if landing.at_risk => Tone::Bad.badge("Likely late"),
-        _ if landing.at_risk => Tone::Warning.badge("At risk"),
-        _ if landing.guess => Tone::Idle.badge("No history yet"),
-        Some(_) => Tone::Good.badge("On track"),
+        Some(..0.5) if landing.at_risk => Tone::Bad.badge(t!("Likely late")),
+        _ if landing.at_risk => Tone::Warning.badge(t!("At risk")),
+        _ if landing.guess => Tone::Idle.badge(t!("No history yet")),
+        Some(_) => Tone::Good.badge(t!("On track")),
         None => text::state(&landing.state),
     }
 }
@@ -41,12 +41,12 @@ pub fn expected(clock: &Clock, landing: &ExpectedLanding) -> Line {
     match ends(landing) {
         Some(ends) => clock.within(ends[1], span(landing)).into(),
         None if landing.guess && !landing.is_stuck() => muted("?"),
-        None => "Not expected".into(),
+        None => t!("Not expected").into(),
     }
 }
 
 pub fn range(clock: &Clock, landing: &ExpectedLanding) -> Line {
-    let condition = landing.is_stuck().then_some(", if mended in the usual time");
+    let condition = landing.is_stuck().then_some(t!(", if mended in the usual time"));
     ends(landing).map(|ends| clock.range(ends, span(landing)).and(condition)).into()
 }
 

@@ -45,7 +45,7 @@ pub fn around(
     for (index, node) in drawn.iter().enumerate() {
         graph.nodes.push(Node {
             name: node.id.clone(),
-            detail: node.last_writer().map_or("no writer".to_owned(), ToString::to_string),
+            detail: node.last_writer().map_or(t!("no writer").to_owned(), ToString::to_string),
             href: Some(links::table(&node.id).href),
             state: next.get(&*node.id).map(landing::state),
             is_focus: index == 0,

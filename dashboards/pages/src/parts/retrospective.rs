@@ -5,17 +5,17 @@ use landfall_app::{ErrorKind, Result};
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::Limit;
 use landfall_predictor::review::{Charge, Retrospective};
-use landfall_web::{Block, Facts, Line, Link, Section, spans};
+use landfall_web::{Block, Facts, Line, Link, Section, word};
 
 use crate::links;
 use crate::page_request::PageRequest;
-use crate::text::{capitalize, count, margin, percent, prose, seconds};
+use crate::text::{margin, percent, seconds, service_text};
 
 const MAX_STEPS: usize = 40;
 
 /// `about` is the SLA's workflow, task and tick, as the end of an address.
 pub fn later(about: &str) -> Section {
-    let later = Link::new("Replaying the night…", format!("/fragments/retrospective/{about}"));
+    let later = Link::new(t!("Replaying the night…"), format!("/fragments/retrospective/{about}"));
     Section::new("retrospective", "").with(Block::Later(later))
 }
 
@@ -28,8 +28,8 @@ pub async fn explain(request: PageRequest) -> Result<Vec<Section>> {
         reply => reply?.answer.retrospective,
     };
     let Some(past) = past else {
-        let gone = Block::empty("The history no longer has this run's attempts.");
-        return Ok(vec![Section::new("spent", "Where the time went").with(gone).settled()]);
+        let gone = Block::empty(t!("The history no longer has this run's attempts."));
+        return Ok(vec![Section::new("spent", t!("Where the time went")).with(gone).settled()]);
     };
     let span = past
         .deadline
@@ -41,44 +41,48 @@ pub async fn explain(request: PageRequest) -> Result<Vec<Section>> {
 
 fn rescues(request: &PageRequest, past: &Retrospective, charge: &Charge, span: Millis) -> Section {
     let facts = Facts::default()
-        .with("Cause", prose(&capitalize(&charge.cause.describe())))
-        .with("Its owner", charge.cause.owner.clone())
-        .with("Recorded as", charge.incident.map(links::incident))
-        .with("Time to acknowledge", charge.acknowledge_seconds.map(seconds))
-        .with("Time to mend", charge.mend_seconds.map(seconds));
+        .with(t!("Cause"), service_text(&charge.cause.describe()))
+        .with(t!("Its owner"), charge.cause.owner.clone())
+        .with(t!("Recorded as"), charge.incident.map(links::incident))
+        .with(t!("Time to acknowledge"), charge.acknowledge_seconds.map(seconds))
+        .with(t!("Time to mend"), charge.mend_seconds.map(seconds));
     let rows = past.rescues.iter().map(|rescue| {
         [
-            prose(&capitalize(&rescue.improvement.describe())),
+            service_text(&rescue.improvement.describe()),
             request.clock.within(rescue.end, span).into(),
             past.deadline.map(|due| margin(rescue.end.into(), due.into())).into(),
             rescue.owner.clone().into(),
         ]
     });
-    let otherwise = "No single change that was tried would have saved it.";
-    Section::new("rescues", "What would have saved it")
-        .note("The night was replayed with each change")
+    let otherwise = t!("No single change that was tried would have saved it.");
+    Section::new("rescues", t!("What would have saved it"))
+        .note(t!("The night was replayed with each change"))
         .with(Block::Facts(facts))
-        .with(Block::table_or(["If", "It lands", "Margin", "Owner"], rows, otherwise))
+        .with(Block::table_or(
+            [t!("If"), t!("It lands"), t!("Margin"), t!("Owner")],
+            rows,
+            otherwise,
+        ))
 }
 
 fn time(request: &PageRequest, past: &Retrospective, span: Millis) -> Section {
     let against = |own: f64, usual: Option<f64>| {
         let is_shown = own >= 0.5 || usual.is_some_and(|usual| usual >= 0.5);
-        let usual = usual.map(|usual| format!("usually {}", seconds(usual)));
+        let usual = usual.map(|usual| t!("usually {length}", length = seconds(usual)));
         Line::from(is_shown.then(|| Line::from(seconds(own)).below(usual)))
     };
     let parts = past.time.parts().into_iter().zip(past.usual_time.parts());
     let facts = parts.fold(Facts::default(), |all, ((name, own), (_, usual))| {
-        all.with(name, against(own, past.usual_end.map(|_| usual)))
+        all.with(word(name), against(own, past.usual_end.map(|_| usual)))
     });
     let steps = past.path.iter().skip(past.path.len().saturating_sub(MAX_STEPS)).map(|step| {
         let (own, usual) = (step.time, step.usual_time);
         let limit = step.waited_for.as_ref().map(|limit| match limit {
-            Limit::Pool(name) => format!("pool {name}"),
-            Limit::Queue(name) => format!("queue {name}"),
+            Limit::Pool(name) => t!("pool {name}", name),
+            Limit::Queue(name) => t!("queue {name}", name),
         });
         let failures = (step.failures > 0).then(|| {
-            Line::from(seconds(own.failing_seconds)).below(count(step.failures, "failed attempt"))
+            Line::from(seconds(own.failing_seconds)).below(count!("failed attempt", step.failures))
         });
         [
             Line::from(links::task(&step.task.workflow, &step.task.task, None))
@@ -87,14 +91,21 @@ fn time(request: &PageRequest, past: &Retrospective, span: Millis) -> Section {
             against(own.delay_seconds, usual.map(|usual| usual.delay_seconds)),
             failures.into(),
             against(own.running_seconds, usual.map(|usual| usual.running_seconds)),
-            step.end.map_or("never".into(), |end| request.clock.within(end, span).into()),
+            step.end.map_or(t!("never").into(), |end| request.clock.within(end, span).into()),
         ]
     });
-    let headings = ["Critical path", "For slots", "Late start", "Failing", "Running", "Ended"];
-    let usual = past
-        .usual_end
-        .map(|end| spans!["On a usual night it lands at ", request.clock.within(end, span)]);
-    Section::new("spent", "Where the time went")
+    let headings = [
+        t!("Critical path"),
+        t!("For slots"),
+        t!("Late start"),
+        t!("Failing"),
+        t!("time spent|Running"),
+        t!("Ended"),
+    ];
+    let usual = past.usual_end.map(|end| {
+        t_line!("On a usual night it lands at {time}", time = request.clock.within(end, span))
+    });
+    Section::new("spent", t!("Where the time went"))
         .note(usual)
         .with(Block::Facts(facts))
         .with(Block::table(headings, steps))
@@ -105,14 +116,15 @@ fn forecasts(request: &PageRequest, past: &Retrospective, span: Millis) -> Optio
     let rows = past.forecasts.iter().map(|forecast| {
         [
             clock.within(forecast.as_of, span).into(),
-            forecast.end.map_or("never".into(), |end| clock.within(end[1], span).into()),
+            forecast.end.map_or(t!("never").into(), |end| clock.within(end[1], span).into()),
             forecast.end.map(|end| clock.range(end.map(Moment::from), span)).into(),
             forecast.on_time_probability.map(percent).into(),
         ]
     });
-    let table = Block::table(["As of", "Expected to land", "80% range", "On time"], rows)?;
+    let table =
+        Block::table([t!("As of"), t!("Expected to land"), t!("80% range"), t!("On time")], rows)?;
     let note = past
         .forecasts_replayed
-        .then_some("None was stored, so these were made anew from what was known then");
-    Some(Section::new("said", "What the forecast said").note(note).with(table))
+        .then_some(t!("None was stored, so these were made anew from what was known then"));
+    Some(Section::new("said", t!("What the forecast said")).note(note).with(table))
 }

@@ -13,12 +13,12 @@ use landfall_model::time::{Millis, Moment};
 use landfall_predictor::explain::{Diagnosis, Estimate, Explanation, Limit, Symptom};
 use landfall_predictor::model::Method;
 use landfall_predictor::what_if::{Change, Comparison, Prospect, Remedy, Shift, Target};
-use landfall_web::{Block, Facts, Field, Form, Input, Line, Link, Section, Then, Tone, spans};
+use landfall_web::{Block, Facts, Field, Form, Input, Line, Link, Section, Then, Tone};
 use serde_json::Value;
 
 use crate::links;
 use crate::page_request::PageRequest;
-use crate::text::{self, count, muted, percent, seconds};
+use crate::text::{self, muted, percent, seconds};
 
 const MAX_AUTO_EXPLAIN_INSTANCES: usize = 1500;
 const MAX_SHIFTS: usize = 25;
@@ -47,14 +47,17 @@ fn tick(request: &PageRequest) -> Result<Option<Moment>> {
 pub fn explanation(about: &str, instances: usize) -> Section {
     if instances <= MAX_AUTO_EXPLAIN_INSTANCES {
         let later =
-            Link::new("Simulating what would help…", format!("/fragments/explanation/{about}"));
+            Link::new(t!("Simulating what would help…"), format!("/fragments/explanation/{about}"));
         return Section::new("later", "").with(Block::Later(later));
     }
-    let form = Form::post(format!("/previews/explanation/{about}"), "Explain")
+    let form = Form::post(format!("/previews/explanation/{about}"), t!("Explain"))
         .then(Then::Show)
-        .explain("Runs a new simulation, which delays the next forecast refresh.")
-        .with(Field::checkbox("remedies", "Also try remedies, which takes several times as long"));
-    Section::new("explain", "Where the time goes, and what would help").with(form.block())
+        .explain(t!("Runs a new simulation, which delays the next forecast refresh."))
+        .with(Field::checkbox(
+            "remedies",
+            t!("Also try remedies, which takes several times as long"),
+        ));
+    Section::new("explain", t!("Where the time goes, and what would help")).with(form.block())
 }
 
 pub async fn explain(request: PageRequest) -> Result<Vec<Section>> {
@@ -78,13 +81,17 @@ pub async fn explain(request: PageRequest) -> Result<Vec<Section>> {
 fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) -> Section {
     let rows = remedies.iter().map(|remedy| {
         let others = match remedy.other_misses {
-            more @ 0.05.. => Tone::Warning.badge(format!("{more:.1} more misses")).into(),
-            fewer @ ..=-0.05 => Tone::Good.badge(format!("{:.1} fewer misses", -fewer)).into(),
-            _ => muted("no change"),
+            more @ 0.05.. => {
+                Tone::Warning.badge(t!("{more} more misses", more = format!("{:.1}", more))).into()
+            }
+            fewer @ ..=-0.05 => Tone::Good
+                .badge(t!("{fewer} fewer misses", fewer = format!("{:.1}", -fewer)))
+                .into(),
+            _ => muted(t!("no change")),
         };
-        let action = text::prose(&text::capitalize(&remedy.action));
+        let action = text::service_text(&remedy.action);
         if let Some(note) = &remedy.extrapolation {
-            return [action, "May help".into(), Line::default(), text::prose(note)];
+            return [action, t!("May help").into(), Line::default(), text::service_text(note)];
         }
         [
             action,
@@ -94,33 +101,34 @@ fn remedies_section(request: &PageRequest, remedies: &[Remedy], span: Millis) ->
             others,
         ]
     });
-    let table = Block::table(["Remedy", "On time", "Lands", "Other SLAs"], rows);
-    Section::new("remedies", "What would help").note("Each was simulated").with(table)
+    let table = Block::table([t!("Remedy"), t!("On time"), t!("Lands"), t!("Other SLAs")], rows);
+    Section::new("remedies", t!("What would help")).note(t!("Each was simulated")).with(table)
 }
 
 fn time_split(request: &PageRequest, explanation: &Explanation, span: Millis) -> Section {
-    let section = Section::new("split", "Where the time goes").half();
-    let section = section.note(spans!["From ", request.clock.within(explanation.as_of, span)]);
+    let section = Section::new("split", t!("Where the time goes")).half();
+    let section =
+        section.note(t_line!("From {time}", time = request.clock.within(explanation.as_of, span)));
     let Some(time) = explanation.time else {
-        let advice = "It lands on none of the simulated nights, so fix its cause first.";
+        let advice = t!("It lands on none of the simulated nights, so fix its cause first.");
         return section.with(Block::empty(advice));
     };
     let parts = [
-        ("Waits for a tick or a retry", time.until_due_seconds),
-        ("Upstream runs", time.upstream_seconds),
-        ("All waits for slots", time.slot_seconds),
-        ("Waits for a repair", time.repair_seconds),
-        ("Lost to contention", time.contention_seconds),
-        ("Late starts", time.delay_seconds),
-        ("It runs", time.running_seconds),
+        (t!("Waits for a tick or a retry"), time.until_due_seconds),
+        (t!("Upstream runs"), time.upstream_seconds),
+        (t!("All waits for slots"), time.slot_seconds),
+        (t!("Waits for a repair"), time.repair_seconds),
+        (t!("Lost to contention"), time.contention_seconds),
+        (t!("Late starts"), time.delay_seconds),
+        (t!("It runs"), time.running_seconds),
     ];
     let parts = parts.into_iter().filter(|part| part.1 >= 0.5);
     let facts = parts.fold(Facts::default(), |all, (name, length)| all.with(name, seconds(length)));
     let waits = explanation.slot_waits.iter().filter(|wait| wait.seconds >= 0.5).take(3);
     let facts = waits.fold(facts, |all, wait| {
         let name = match &wait.limit {
-            Limit::Pool(name) => format!("Waiting for {name}"),
-            Limit::Queue(_) => "Waiting for workers".to_owned(),
+            Limit::Pool(name) => t!("Waiting for {name}", name),
+            Limit::Queue(_) => t!("Waiting for workers").to_owned(),
         };
         all.with(name, seconds(wait.seconds))
     });
@@ -133,28 +141,29 @@ fn time_split(request: &PageRequest, explanation: &Explanation, span: Millis) ->
             seconds(step.running_seconds).into(),
         ]
     });
-    section
-        .with(Block::Facts(facts))
-        .with(Block::table(["Task", "On the path", "Waits", "Runs"], rows))
+    section.with(Block::Facts(facts)).with(Block::table(
+        [t!("Task"), t!("On the path"), t!("Waits"), t!("time spent|Runs")],
+        rows,
+    ))
 }
 
 fn differences(request: &PageRequest, explanation: &Explanation, span: Millis) -> Section {
     let usual = &explanation.usual;
     let facts = Facts::default()
-        .with("Usually lands", usual.end.map(|end| request.clock.within(end[1], span)))
-        .with("Usually on time", usual.on_time_probability.map(percent))
+        .with(t!("Usually lands"), usual.end.map(|end| request.clock.within(end[1], span)))
+        .with(t!("Usually on time"), usual.on_time_probability.map(percent))
         .with(
-            "Holds on 95% of nights",
+            t!("Holds on 95% of nights"),
             usual.safe_deadline.map(|at| request.clock.within(at, span)),
         );
     let rows = explanation.differences.iter().take(MAX_ANOMALIES).map(|anomaly| {
         let length = seconds(anomaly.seconds);
         let tonight = match anomaly.symptom {
-            Symptom::RunningSlow => format!("Running slow: {length} so far"),
-            Symptom::SuspiciouslyFast => format!("Suspiciously fast: {length}"),
-            Symptom::TookLong => format!("Took {length}"),
-            Symptom::Retrying => "Failed, and is being retried".to_owned(),
-            _ => format!("Expected to take {length}"),
+            Symptom::RunningSlow => t!("Running slow: {length} so far", length),
+            Symptom::SuspiciouslyFast => t!("Suspiciously fast: {length}", length),
+            Symptom::TookLong => t!("Took {length}", length),
+            Symptom::Retrying => t!("Failed, and is being retried").to_owned(),
+            _ => t!("Expected to take {length}", length),
         };
         [
             links::instance(&anomaly.task).into(),
@@ -162,11 +171,11 @@ fn differences(request: &PageRequest, explanation: &Explanation, span: Millis) -
             seconds(anomaly.usual_seconds).into(),
         ]
     });
-    let otherwise = "No task upstream is unusually slow or fast tonight.";
-    Section::new("usual", "Against a usual night")
+    let otherwise = t!("No task upstream is unusually slow or fast tonight.");
+    Section::new("usual", t!("Against a usual night"))
         .half()
         .with(Block::Facts(facts))
-        .with(Block::table_or(["Task", "Tonight", "Usually"], rows, otherwise))
+        .with(Block::table_or([t!("Task"), t!("Tonight"), t!("Usually")], rows, otherwise))
 }
 
 pub async fn estimate(request: PageRequest) -> Result<Vec<Section>> {
@@ -176,66 +185,74 @@ pub async fn estimate(request: PageRequest) -> Result<Vec<Section>> {
         return Ok(Vec::new());
     };
     let method = match account.method {
-        Method::History => "Its recent durations",
-        Method::Ridge => "Ridge regression",
-        Method::Affine => "An overhead, plus volume",
-        Method::GaussianProcess => "Gaussian process",
-        Method::Arrival => "The time at which its input arrives",
-        Method::Complexity => "Tasks with similar features",
-        Method::Borrowed => "Tasks with similar names, or a guess",
+        Method::History => t!("Its recent durations"),
+        Method::Ridge => t!("Ridge regression"),
+        Method::Affine => t!("An overhead, plus volume"),
+        Method::GaussianProcess => t!("Gaussian process"),
+        Method::Arrival => t!("The time at which its input arrives"),
+        Method::Complexity => t!("Tasks with similar features"),
+        Method::Borrowed => t!("Tasks with similar names, or a guess"),
     };
     let change = |factor: f64| format!("{:+.0}%", (factor - 1.0) * 100.0);
     let [low, median, high] = length.map(seconds);
-    let heading = if account.runs == 0 { "At a guess, it takes" } else { "It should take" };
+    let heading = if account.runs == 0 { t!("At a guess, it takes") } else { t!("It should take") };
     let alone = account.history_error.filter(|_| account.method != Method::History);
-    let alone = alone.map(|error| format!("{} from history alone", percent(error)));
-    let model = Line::from(method).below(format!("from {}", count(account.runs as usize, "run")));
+    let alone = alone.map(|error| t!("{percent} from history alone", percent = percent(error)));
+    let model =
+        Line::from(method).below(t!("from {runs}", runs = count!("run", account.runs as usize)));
     let is_notable = (night_factor - 1.0).abs() >= 2.0 * MIN_NOTABLE_CHANGE;
     let awaited = account.awaited.iter().map(|awaited| &*awaited.feature);
     let facts = Facts::default()
-        .with(heading, Line::from(median).below(format!("80%: {low} to {high}")))
-        .with("Model", model)
-        .with("Its past error", account.error.map(|error| Line::from(percent(error)).below(alone)))
-        .with("The night so far", is_notable.then(|| change(night_factor)))
-        .with("Not known yet", Line::joined(awaited, ", "));
+        .with(heading, Line::from(median).below(t!("80%: {low} to {high}", low, high)))
+        .with(t!("Model"), model)
+        .with(
+            t!("Its past error"),
+            account.error.map(|error| Line::from(percent(error)).below(alone)),
+        )
+        .with(t!("The night so far"), is_notable.then(|| change(night_factor)))
+        .with(t!("Not known yet"), Line::joined(awaited, ", "));
     let facts = account.effects.iter().fold(facts, |all, effect| {
-        let unseen = if effect.extrapolated { ", beyond all seen" } else { "" };
-        let value = format!("at {}{unseen}", effect.value);
+        let unseen = if effect.extrapolated { t!(", beyond all seen") } else { "" };
+        let value = t!("at {value}{unseen}", value = effect.value, unseen);
         all.with(&effect.feature, Line::from(change(effect.factor)).below(value))
     });
-    Ok(vec![Section::new("estimate", "Its next attempt").with(Block::Facts(facts))])
+    Ok(vec![Section::new("estimate", t!("Its next attempt")).with(Block::Facts(facts))])
 }
 
 /// Returns the what-if form, suggesting `subjects`: the tasks and pools that the SLA needs.
 pub fn what_if_form(url: String, subjects: Vec<String>) -> Section {
     let changes = [
-        ("slower", "Task takes N times as long"),
-        ("fixed", "Task is fixed in N minutes"),
-        ("failed", "Task fails for good"),
-        ("skipped", "Task is skipped"),
-        ("promoted", "Task goes before all else"),
-        ("pool", "Pool has N slots"),
-        ("worker", "Worker is lost"),
-        ("volume", "Inputs are N times as large"),
+        ("slower", t!("Task takes N times as long")),
+        ("fixed", t!("Task is fixed in N minutes")),
+        ("failed", t!("Task fails for good")),
+        ("skipped", t!("Task is skipped")),
+        ("promoted", t!("Task goes before all else")),
+        ("pool", t!("Pool has N slots")),
+        ("worker", t!("Worker is lost")),
+        ("volume", t!("Inputs are N times as large")),
     ];
     let first = subjects.first().cloned().unwrap_or_default();
-    let form = Form::post(url, "Simulate")
+    let form = Form::post(url, t!("Simulate"))
         .then(Then::Show)
-        .with(Field::choice("change", "Suppose that", changes))
+        .with(Field::choice("change", t!("Suppose that"), changes))
         .with(
-            Field::new("subject", "Task, table, pool or worker", Input::Suggested(subjects))
+            Field::new("subject", t!("Task, table, pool or worker"), Input::Suggested(subjects))
                 .value(first),
         )
         .with(Field::new("amount", "N", Input::Number).value(2));
-    Section::new("what-if", "What if").note("Nothing is changed").version("form").with(form.block())
+    Section::new("what-if", t!("What if"))
+        .note(t!("Nothing is changed"))
+        .version("form")
+        .with(form.block())
 }
 
 pub async fn preview_what_if(request: PageRequest) -> Result<Vec<Section>> {
     let text = |key| request.form.get(key).and_then(Value::as_str);
-    let name = || text("subject").ok_or(AppError::invalid("name the task, table, pool or worker"));
+    let name =
+        || text("subject").ok_or(AppError::invalid(t!("name the task, table, pool or worker")));
     let name = || name().map(str::to_owned);
     let amount = request.form.get("amount").and_then(Value::as_f64).filter(|&amount| amount >= 0.0);
-    let amount = || amount.ok_or(AppError::invalid("give N, from 0 up"));
+    let amount = || amount.ok_or(AppError::invalid(t!("give N, from 0 up")));
     let tick = tick(&request)?;
     let target = || {
         let name = name()?;
@@ -257,7 +274,7 @@ pub async fn preview_what_if(request: PageRequest) -> Result<Vec<Section>> {
         "pool" => body(Change::Pool { name: name()?, slots: amount()?.round() as u32 }),
         "volume" => body(Change::Volume { feature: None, factor: amount()? }),
         "worker" => WhatIf { lost_workers: vec![name()?], ..WhatIf::default() },
-        other => return Err(AppError::invalid(format!("`{other}` cannot be supposed"))),
+        other => return Err(AppError::invalid(t!("`{other}` cannot be supposed", other))),
     };
     let comparison = checked!(request, "what-if", what_if(body)).await?.answer;
     let is_own = |shift: &Shift| {
@@ -308,11 +325,15 @@ fn comparison_sections(
 ) -> Vec<Section> {
     let (before, after) = (comparison.misses_before, comparison.misses_after);
     let (tone, headline) = match after - before {
-        0.05.. => (Tone::Warning, "More SLAs would be missed"),
-        ..=-0.05 => (Tone::Good, "Fewer SLAs would be missed"),
-        _ => (Tone::Off, "The number of missed SLAs would not change"),
+        0.05.. => (Tone::Warning, t!("More SLAs would be missed")),
+        ..=-0.05 => (Tone::Good, t!("Fewer SLAs would be missed")),
+        _ => (Tone::Off, t!("The number of missed SLAs would not change")),
     };
-    let summary = format!("Expected misses, weighted by importance: {before:.1} → {after:.1}.");
+    let summary = t!(
+        "Expected misses, weighted by importance: {before} → {after}.",
+        before = format!("{:.1}", before),
+        after = format!("{:.1}", after)
+    );
     let mut moved: Vec<_> =
         comparison.slas.iter().filter(|shift| wanted(shift) || has_moved(shift)).collect();
     moved.sort_by_key(|shift| !wanted(shift));
@@ -321,7 +342,8 @@ fn comparison_sections(
         let span = deadline
             .map_or(Millis::ZERO, |due| Moment::from(due) - Moment::from(task.scheduled_at));
         let both = |describe: &dyn Fn(&Prospect) -> Line| {
-            let sides = [before, after].map(|side| side.as_ref().map_or(muted("no SLA"), describe));
+            let sides =
+                [before, after].map(|side| side.as_ref().map_or(muted(t!("no SLA")), describe));
             Line::joined(sides, " → ")
         };
         [
@@ -329,20 +351,21 @@ fn comparison_sections(
                 .below(text::truncated_list(task.tables.iter().cloned(), 3)),
             both(&|side| side.on_time_probability.map_or("?".to_owned(), percent).into()),
             both(&|side| {
-                side.end.map_or("never".into(), |end| request.clock.within(end[1], span).into())
+                side.end.map_or(t!("never").into(), |end| request.clock.within(end[1], span).into())
             }),
             deadline.map(|due| request.clock.within(due, span)).into(),
         ]
     });
     let more = moved.len().saturating_sub(MAX_SHIFTS);
-    let headings = ["SLA", "On time", "Lands", "Deadline"];
-    let table = Block::table_or(headings, rows, "No SLA within the next day moves.");
-    let more = (more > 0).then(|| Block::aside(format!("And {more} more that move less.")));
+    let headings = [t!("SLA"), t!("On time"), t!("Lands"), t!("Deadline")];
+    let table = Block::table_or(headings, rows, t!("No SLA within the next day moves."));
+    let more = (more > 0).then(|| Block::aside(t!("And {more} more that move less.", more)));
     let is_new = |shift: &&Shift| shift.before.is_none();
-    let guess = (moved.iter().any(is_new))
-        .then(|| Block::aside("A task that has never run is simulated with a guessed duration."));
+    let guess = (moved.iter().any(is_new)).then(|| {
+        Block::aside(t!("A task that has never run is simulated with a guessed duration."))
+    });
     let section = Section::new("comparison", "").with(Block::notice(tone, headline, summary));
-    let notes = comparison.extrapolations.iter().map(|note| Block::aside(text::prose(note)));
+    let notes = comparison.extrapolations.iter().map(|note| Block::aside(text::service_text(note)));
     let section = notes.fold(section, Section::with);
     vec![section.with(table).with(more).with(guess)]
 }

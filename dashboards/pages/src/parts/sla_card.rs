@@ -1,7 +1,7 @@
 //! An SLA's card: its status, its root cause, and its landing drawn against its deadline.
 
 use landfall_rules::{RootCause, SlaStatus, Verdict};
-use landfall_web::{Axis, Badge, Line, Link, Mark, Paint, SlaCard, Tone, Track, spans};
+use landfall_web::{Axis, Badge, Line, Link, Mark, Paint, SlaCard, Tone, Track, localized, spans};
 
 use crate::axes::at;
 use crate::links;
@@ -13,13 +13,15 @@ const BEFORE_DEADLINE: f64 = 0.66;
 
 pub fn state(status: &SlaStatus) -> Badge {
     match status.verdict {
-        Verdict::Stuck => Tone::Bad.badge("Stuck"),
-        Verdict::Paused => Tone::Warning.badge("Paused"),
-        Verdict::Overdue => Tone::Bad.badge("Overdue"),
-        Verdict::AtRisk if status.on_time_probability < Some(0.5) => Tone::Bad.badge("Likely late"),
-        Verdict::AtRisk => Tone::Warning.badge("At risk"),
-        Verdict::Guess => Tone::Idle.badge("No history yet"),
-        Verdict::OnTrack => Tone::Good.badge("On track"),
+        Verdict::Stuck => Tone::Bad.badge(t!("Stuck")),
+        Verdict::Paused => Tone::Warning.badge(t!("Paused")),
+        Verdict::Overdue => Tone::Bad.badge(t!("Overdue")),
+        Verdict::AtRisk if status.on_time_probability < Some(0.5) => {
+            Tone::Bad.badge(t!("Likely late"))
+        }
+        Verdict::AtRisk => Tone::Warning.badge(t!("At risk")),
+        Verdict::Guess => Tone::Idle.badge(t!("No history yet")),
+        Verdict::OnTrack => Tone::Good.badge(t!("On track")),
     }
 }
 
@@ -29,30 +31,36 @@ pub fn root_link(cause: &RootCause) -> Link {
         (Some((workflow, task)), _) => links::task(workflow, task, cause.run.map(|run| run.0)),
         (_, Some(("workflow" | "resumed", name))) => links::workflow(name),
         (_, Some((kind, _))) if !matches!(kind, "pool" | "queue") => {
-            Link::new("the likely failures", "/#risks-section")
+            Link::new(t!("the likely failures"), "/#risks-section")
         }
         (_, kind) => Link::new(kind.map_or(&*cause.root, |(_, name)| name), "/capacity"),
     }
 }
 
 pub fn cause(cause: &RootCause) -> Line {
-    let incident = cause.incident.map(|id| spans![" and ", links::incident(id.0)]);
-    spans![prose(&cause.text), " See ", root_link(cause), incident, "."]
+    let incident =
+        cause.incident.map(|id| t_line!(" and {incident}", incident = links::incident(id.0)));
+    t_line!(
+        "{cause} See {root}{incident}.",
+        cause = prose(&localized(&cause.text)),
+        root = root_link(cause),
+        incident
+    )
 }
 
 /// Renders an SLA's cause with who is on it, by when it must be mended, and its remedy.
 pub fn advice(request: &PageRequest, status: &SlaStatus) -> Option<Line> {
     let root_cause = status.cause.as_ref()?;
     let mend_by = status.mend_by.map(|at| match at > request.clock.now {
-        true => spans![
-            strong("Mend it by "),
-            request.clock.within(at, status.deadline - status.scheduled_at),
-            "."
-        ],
-        false => strong("Even if it is mended now, this SLA will probably be late."),
+        true => t_line!(
+            "{mend_by}{time}.",
+            mend_by = strong(t!("Mend it by ")),
+            time = request.clock.within(at, status.deadline - status.scheduled_at)
+        ),
+        false => strong(t!("Even if it is mended now, this SLA will probably be late.")),
     });
-    let handling = root_cause.handling.clone().into();
-    let remedy = root_cause.remedy.as_deref().map(prose).into();
+    let handling = root_cause.handling.as_ref().map(localized).into();
+    let remedy = root_cause.remedy.as_ref().map(|remedy| prose(&localized(remedy))).into();
     Some(cause(root_cause).below(Line::joined([Line::from(mend_by), handling, remedy], " ")))
 }
 
@@ -70,16 +78,16 @@ pub fn card(request: &PageRequest, status: &SlaStatus) -> SlaCard {
             let margin = margin(end[1], *deadline);
             let margin = if end[1] > *deadline { strong(margin) } else { margin.into() };
             let range = end.map(|moment| clock.time_of_day(moment, span));
-            let range = muted(format!(" ({} to {})", range[0], range[2]));
+            let range = muted(t!(" ({low} to {high})", low = range[0], high = range[2]));
             let verb = if status.verdict == Verdict::Stuck {
-                "If mended in the usual time, lands "
+                t!("If mended in the usual time, lands ")
             } else {
-                "Lands "
+                t!("Lands ")
             };
-            spans![verb, clock.within(end[1], span), range, ", ", margin]
+            spans![verb, clock.within(end[1], span), range, t!(", "), margin]
         }
-        None if status.verdict == Verdict::Guess => muted("Its landing time would be a guess"),
-        None => strong("Will not land as things are"),
+        None if status.verdict == Verdict::Guess => muted(t!("Its landing time would be a guess")),
+        None => strong(t!("Will not land as things are")),
     };
     let (low, length) = (at(*tick), span.0 as f64 / BEFORE_DEADLINE);
     let axis = Axis { low, high: low + length, ..Axis::default() };
@@ -92,8 +100,8 @@ pub fn card(request: &PageRequest, status: &SlaStatus) -> SlaCard {
     if let Some([low, median, high]) = end.map(|end| end.map(at)) {
         marks.extend([interval(Paint::Range, low, high), Mark::at(Paint::Landing, median)]);
     }
-    let source = request.source_of(workflow).map(|source| format!("run by {source}"));
-    let importance = format!("importance {}", status.importance);
+    let source = request.source_of(workflow).map(|source| t!("run by {source}", source));
+    let importance = t!("importance {importance}", importance = status.importance);
     let about = status.owner.iter().cloned().chain([importance]).chain(source);
     SlaCard {
         state: state(status),
@@ -101,9 +109,9 @@ pub fn card(request: &PageRequest, status: &SlaStatus) -> SlaCard {
         tables: request.tables_of(workflow, task),
         about: about.collect::<Vec<_>>().join(" · "),
         landing,
-        deadline: spans![muted("Due "), clock.within(*deadline, span)],
+        deadline: spans![muted(t!("Due ")), clock.within(*deadline, span)],
         chance: chance(status),
-        track: Track::new("Its landing against its deadline".to_owned(), &axis, marks),
+        track: Track::new(t!("Its landing against its deadline").to_owned(), &axis, marks),
         cause: advice(request, status).into(),
     }
 }

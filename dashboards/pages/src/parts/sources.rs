@@ -16,13 +16,14 @@ pub async fn notices(request: &PageRequest) -> Result<Option<Section>> {
         let messages = source.problem.iter().chain(source.warnings.iter().take(MAX_WARNINGS));
         let messages: Vec<_> = messages.map(|text| prose(&sentence(text))).collect();
         let (headline, since) = match &source.heard_at {
-            None => (format!("{name} has not reported yet"), None),
+            None => (t!("{name} has not reported yet", name), None),
             Some(at) if source.stale => {
-                let since = spans!["Its data is from ", request.clock.format_text(at), ". "];
-                (format!("{name} is stale"), Some(since))
+                let since =
+                    t_line!("Its data is from {time}. ", time = request.clock.format_text(at));
+                (t!("{name} is stale", name), Some(since))
             }
             Some(_) if messages.is_empty() => return None,
-            Some(_) => (format!("{name} needs attention"), None),
+            Some(_) => (t!("{name} needs attention", name), None),
         };
         Some(Block::notice(Tone::Warning, headline, spans![since, Line::joined(messages, " ")]))
     });

@@ -213,18 +213,24 @@ pub fn draw(
     let lanes = lanes.into_iter().zip(marks).map(|(lane, intervals)| {
         let marks = intervals.into_iter().map(|(paint, from, to)| {
             let mark = Mark::at(paint, at(from));
-            let title = format!("{}: {} to {}", mark.title, clock.plain(from), clock.plain(to));
+            let title = t!(
+                "{title}: {from} to {to}",
+                title = mark.title,
+                from = clock.plain(from),
+                to = clock.plain(to)
+            );
             Mark { to: at(to), title, ..mark }
         });
         let lines = deadline.map(|due| Mark::at(Paint::Deadline, at(due))).into_iter();
         let lines = lines.chain([Mark::at(Paint::Now, at(now))]);
         let ended = lane.attempts.last().filter(|attempt| attempt.status == AttemptStatus::Success);
         let end = match (&lane.expected, ended.and_then(|attempt| attempt.ended_at)) {
-            (Some(expected), _) => muted("about ").and(clock.within(expected.end[1], span)),
+            (Some(expected), _) => muted(t!("about ")).and(clock.within(expected.end[1], span)),
             (None, Some(end)) => clock.within(end, span).into(),
             (None, None) => muted(&lane.state.text),
         };
-        let track = Track::new(format!("When {} runs", lane.name.text), &axis, marks.chain(lines));
+        let track =
+            Track::new(t!("When {task} runs", task = lane.name.text), &axis, marks.chain(lines));
         let LaneData { state, name, is_critical, .. } = lane;
         Lane { state, name: name.into(), is_critical, track, end }
     });

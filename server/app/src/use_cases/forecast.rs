@@ -163,8 +163,9 @@ pub async fn sla_statuses(
     let Some(live) = live else { return Ok(Vec::new()) };
     let (mut all, view) = (call.sla_statuses.of(call.store(), live).await?.to_vec(), call.view());
     for cause in all.iter_mut().filter_map(|status| status.cause.as_mut()) {
-        cause.text = view.text(&cause.text);
-        cause.remedy = cause.remedy.as_deref().map(|remedy| view.text(remedy));
+        for text in [&mut cause.text].into_iter().chain(&mut cause.remedy) {
+            (text.english, text.chinese) = (view.text(&text.english), view.text(&text.chinese));
+        }
     }
     Ok(all)
 }

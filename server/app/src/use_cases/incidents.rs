@@ -1,5 +1,6 @@
 //! Incidents, and the text of a post-mortem. Any node answers, from the store.
 
+use landfall_alerting::Text;
 use landfall_engine::now;
 use landfall_model::time::Moment;
 use landfall_store::{self as store, IncidentFilter, IncidentKey};
@@ -27,6 +28,9 @@ pub struct Incident {
     pub owner: Option<String>,
     /// What happened, as a sentence.
     pub cause: String,
+    /// The same in Chinese.
+    #[serde(default)]
+    pub cause_zh: String,
     #[schema(format = DateTime)]
     pub began_at: String,
     /// When the first message about it was queued.
@@ -60,6 +64,9 @@ pub struct IncidentDetail {
     pub held_up: Vec<HeldUp>,
     /// The cause, the timeline and the impact, in Markdown.
     pub post_mortem: String,
+    /// The same in Chinese.
+    #[serde(default)]
+    pub post_mortem_zh: String,
 }
 
 /// An instance that an incident blocked, or whose SLA it put at risk.
@@ -118,7 +125,9 @@ pub async fn get_incident(call: &Call<Viewer>, id: i64) -> Result<IncidentDetail
     let mut record = record.ok_or(AppError::not_found(format!("there is no incident {id}")))?;
     let (rows, view) = (call.store().held_up_by(record.id).await?, call.view());
     (record.cause, record.comments) = (view.text(&record.cause), view.text(&record.comments));
-    let post_mortem = post_mortem::write(&record, &rows, &call.zone(), now());
+    record.cause_zh = view.text(&record.cause_zh);
+    let Text { english: post_mortem, chinese: post_mortem_zh } =
+        post_mortem::write(&record, &rows, &call.zone(), now());
     let time = |at: Option<Moment>| at.map(|at| view.time(at));
     let incident = Incident::of(record, &rows, &view);
     let held_up = rows.into_iter().map(|row| HeldUp {
@@ -132,7 +141,7 @@ pub async fn get_incident(call: &Call<Viewer>, id: i64) -> Result<IncidentDetail
         warned_at: time(row.warned_at),
         landed_at: time(row.landed_at),
     });
-    Ok(IncidentDetail { incident, held_up: held_up.collect(), post_mortem })
+    Ok(IncidentDetail { incident, held_up: held_up.collect(), post_mortem, post_mortem_zh })
 }
 
 impl Incident {
@@ -155,6 +164,7 @@ impl Incident {
             run: record.run.map(|run| run.0),
             owner: record.owner,
             cause: view.text(&record.cause),
+            cause_zh: view.text(&record.cause_zh),
             began_at: view.time(record.began_at),
             told_at: time(record.told_at),
             acknowledged_at: time(record.acknowledged_at),

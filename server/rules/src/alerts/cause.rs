@@ -128,7 +128,7 @@ fn of_preflight_finding(context: &RuleContext<'_>, instance: InstanceId) -> Opti
     let root =
         risk.root.as_ref().filter(|_| risk.probability >= context.settings.failure_probability)?;
     let (name, percent, evidence) =
-        (name(context, failing), (probability * 100.0).round(), &risk.evidence);
+        (name(context, failing), (probability * 100.0).round(), catalogue::message(&risk.evidence));
     let text = catalogue::likely_to_fail_because(&name, &percent, &evidence);
     Some(Cause {
         owner: context.owner(failing),
@@ -361,7 +361,7 @@ fn of_wait(context: &RuleContext<'_>, instance: InstanceId) -> Cause {
     let text = match context.snapshot.why(instance).unwrap_or(Why::Starting) {
         Why::Tick { .. } => catalogue::schedule_too_late(&workflow, &name),
         Why::RetryDelay { .. } | Why::Deferred { .. } | Why::Starting => catalogue::little_time(),
-        why => catalogue::not_started_because(&name, &why),
+        why => catalogue::not_started_because(&name, &catalogue::message(&why.to_string())),
     };
     Cause::at(
         context,

@@ -100,7 +100,7 @@ fn base_alert(kind: AlertKind, severity: Severity, failure: &FailedInstance) -> 
 }
 
 fn describe_failure(FailedInstance { attempts, status, message, .. }: &FailedInstance) -> Text {
-    let message = message.as_deref().unwrap_or_default().trim_end_matches('.');
+    let message = catalogue::message(message.as_deref().unwrap_or_default().trim_end_matches('.'));
     match status {
         None => catalogue::marked_without_running(),
         Some(AttemptStatus::Lost) => catalogue::attempt_lost(&attempts, &message),

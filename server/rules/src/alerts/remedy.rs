@@ -25,7 +25,7 @@ pub fn simulated(context: &RuleContext<'_>, instance: InstanceId) -> Option<Text
         Change::Fixed { target, .. } => catalogue::fix_task(&target.name),
         Change::Promoted { target } => catalogue::promote_task(&target.name),
         Change::Slower { target, .. } => catalogue::speed_up_task(&target.name),
-        _ => Text::untranslated(&remedy.action),
+        _ => catalogue::message(&remedy.action),
     };
     // Use the same English text as `landfall explain`.
     let action = Text { english: remedy.action.clone(), ..action };

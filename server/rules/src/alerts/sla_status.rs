@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use landfall_alerting::Text;
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Progress;
 use landfall_store::{Incident, IncidentKey, RunKey};
@@ -54,10 +55,10 @@ pub struct RootCause {
     pub run: Option<RunKey>,
     /// `None` if no stored incident has this cause.
     pub incident: Option<IncidentKey>,
-    pub text: String,
+    pub text: Text,
     /// Who is dealing with it, as a sentence.
-    pub handling: Option<String>,
-    pub remedy: Option<String>,
+    pub handling: Option<Text>,
+    pub remedy: Option<Text>,
 }
 
 /// The state of an SLA before its deadline.
@@ -86,11 +87,9 @@ impl RootCause {
             root: cause.root,
             run: cause.run,
             incident: incident.map(|incident| incident.id),
-            text: cause.text.english,
-            handling: handled
-                .map(|incident| briefing::handling(incident).english)
-                .filter(|text| !text.is_empty()),
-            remedy: cause.remedy.map(|remedy| remedy.english),
+            text: cause.text,
+            handling: handled.map(briefing::handling).filter(|text| !text.english.is_empty()),
+            remedy: cause.remedy,
         }
     }
 

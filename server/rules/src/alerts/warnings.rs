@@ -68,7 +68,7 @@ fn likely_to_fail(context: &RuleContext<'_>, raised: &mut Vec<Alert>) {
                 next.owner.as_deref(),
             ))
             .with(annotation::FAILURE_PROBABILITY, format!("{:.2}", risk.probability))
-            .with_text(annotation::CAUSE, Text::untranslated(&risk.evidence))
+            .with_text(annotation::CAUSE, catalogue::message(&risk.evidence))
             .summary(describe_impact(risk));
             if let Some(root) = &risk.root {
                 alert = alert.with_label(label::ROOT_CAUSE, root);

@@ -21,7 +21,7 @@ fn incidents(scenario: &Scenario) -> Vec<&Incident> {
 /// The root that Tonight shows, and its remedy.
 fn shown(scenario: &Scenario) -> (String, Option<String>) {
     let cause = scenario.status("orders/report").unwrap().cause.unwrap();
-    (cause.root, cause.remedy)
+    (cause.root, cause.remedy.map(|remedy| remedy.english))
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn a_mended_failure_stays_the_cause_until_the_data_lands() {
     scenario.at("01:10").fail("users/snapshot").at("01:20").acknowledge("TaskFailed");
     let status = scenario.at("01:30").status("orders/report").unwrap();
     assert_eq!(status.verdict, Verdict::Stuck);
-    assert_eq!(status.cause.unwrap().handling.unwrap(), "li of people is on it.");
+    assert_eq!(status.cause.unwrap().handling.unwrap().english, "li of people is on it.");
 
     scenario.at("04:30").clear("users/snapshot").at("05:30").succeed("users/snapshot");
     let is_still_named = |scenario: &mut Scenario, kind| {

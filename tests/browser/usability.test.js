@@ -1,0 +1,181 @@
+// Every page in Chinese, by keyboard, and under axe-core in both themes.
+
+import assert from "node:assert/strict";
+import { after, afterEach, before, test } from "node:test";
+
+import axe from "axe-core";
+
+import { KINDS, crawl } from "./crawl.js";
+import { openShop } from "./shop.js";
+import { PASSWORD, Site, press, section, sees } from "./site.js";
+
+/** Names, units, and words that users type. */
+const UNTRANSLATED = `Landfall English SLA CPU CSV CST UTC Asia Shanghai API Markdown Prometheus
+  prometheus KiB MiB GiB admin viewer operator publisher local default shell yaml txt workflows landfall
+  workflow orders table ods task load never name value rerun confirm catch_up git`.split(/\s+/);
+
+const site = new Site();
+before(() => openShop(site));
+afterEach(() => site.settle());
+after(() => site.stop());
+
+/** Opens each different dialog of a page by keyboard, and closes it again. */
+async function inEachDialog(page, seen, look) {
+  for (const button of await page.locator("[data-opens]").all()) {
+    const url = await button.evaluate((it) => it.nextElementSibling.lastChild.dataset.url);
+    const kind = `${await button.textContent()} ${url.split("/").length}`;
+    if (seen.has(kind)) continue;
+    seen.add(kind);
+    await button.press("Enter");
+    await page.locator("dialog[open]:not(:has([aria-busy=true]))").waitFor();
+    await look();
+    await page.keyboard.press("Escape");
+    assert.ok(await button.evaluate((it) => it === document.activeElement), kind);
+  }
+}
+
+/** Also in tooltips and labels, but not in code, logs or what users have typed. */
+const englishWords = (page) =>
+  page.evaluate(() => {
+    const body = document.body.cloneNode(true);
+    const left = "code, pre, textarea, noscript, time small, dialog:not([open]), [role=tab]";
+    body.querySelectorAll(left).forEach((it) => it.remove());
+    const labels = [...body.querySelectorAll(":not(time)")].flatMap((it) =>
+      ["title", "aria-label", "data-empty"].map((name) => it.getAttribute(name) ?? ""),
+    );
+    const walker = document.createTreeWalker(body, NodeFilter.SHOW_TEXT);
+    while (walker.nextNode()) labels.push(walker.currentNode.data);
+    // Paths, ids and host names are left out.
+    const text = labels.join(" ").replace(/\/api\/\S+|\b(?=[\w-]*\d)[\w-]{8,}/g, "");
+    return text.match(/[A-Za-z_]{2,}|(?<=\d)[dhms]\b/g) ?? [];
+  });
+
+test("the pages follow the browser's language until the switch is pressed", async () => {
+  const page = await site.stranger({ locale: "zh-CN" });
+  await page.goto("/");
+  await page.getByLabel("用户").fill("admin");
+  await page.getByLabel("密码").fill("not the password");
+  await press(page, "登录");
+  await sees(page.getByRole("alert"), "用户名或密码错误");
+  await site.expectError(/401/);
+  await page.getByLabel("密码").fill(PASSWORD);
+  await press(page, "登录");
+  await sees(section(page, "trouble"), "订单/抽取 已失败：磁盘已满");
+  await sees(section(page, "trouble"), "修复 订单/抽取 后将其重跑");
+  await page.goto("/workflows/报表/tasks/日报");
+  await sees(section(page, "settings"), "3小时内");
+  await sees(section(page, "durations"), /\d+月\d+日/);
+
+  await press(page, "English");
+  await sees(section(page, "settings"), "within 3h");
+  await page.goto("/");
+  await sees(section(page, "trouble"), "订单/抽取 has failed: Disk full");
+  await press(page, "中文");
+  await page.locator("html[lang=zh-Hans]").waitFor();
+});
+
+test("every page and dialog is in Chinese, and fits a phone", async () => {
+  const page = await site.visitor("admin", { viewport: { width: 375, height: 700 } });
+  await press(page, "中文");
+  await page.locator("html[lang=zh-Hans]").waitFor();
+  const [worker] = (await site.api("GET workers")).items;
+  const known = new Set([...UNTRANSLATED, ...`${worker.name} ${worker.host}`.split(/\W|\d/)]);
+  const [found, dialogs] = [new Set(), new Set()];
+  const seen = await crawl(page, site.url, async (address) => {
+    const look = async () => {
+      const words = (await englishWords(page)).filter((word) => !known.has(word));
+      if (words.length > 0) found.add(`${decodeURI(address)}: ${words.join(" ")}`);
+    };
+    await look();
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 375, address);
+    await inEachDialog(page, dialogs, look);
+  });
+  assert.deepEqual(seen, KINDS);
+  assert.deepEqual([...found], []);
+});
+
+async function seriousFaults(page) {
+  if (!(await page.evaluate(() => "axe" in window))) await page.evaluate(axe.source);
+  const faults = [];
+  // Only colours differ between the themes.
+  for (const [colorScheme, runOnly] of [["light"], ["dark", ["color-contrast", "link-in-text-block"]]]) {
+    await page.emulateMedia({ colorScheme });
+    const options = { runOnly, resultTypes: ["violations"], preload: false };
+    const { violations } = await page.evaluate((it) => window.axe.run(it), options);
+    for (const { id, impact, nodes } of violations) {
+      if (["serious", "critical"].includes(impact)) faults.push(`${colorScheme} ${id} ${nodes[0].html}`);
+    }
+  }
+  return faults;
+}
+
+/** Presses Tab until the focus has been everywhere, and gives the controls that it has not shown. */
+async function missedByKeyboard(page) {
+  const count = await page.evaluate(() => {
+    const within = document.querySelector("dialog[open]") ?? document;
+    const all = within.querySelectorAll("a[href], button, input, select, textarea, [tabindex]");
+    // Arrow keys move between tabs.
+    const isControl = (it) => it.checkVisibility() && !it.disabled && it.tabIndex >= 0;
+    window.missed = new Set([...all].filter(isControl));
+    const see = (it) => {
+      const isOutlined = getComputedStyle(it).outlineStyle !== "none";
+      if (isOutlined || it.matches("input, textarea")) window.missed.delete(it);
+    };
+    document.addEventListener("focusin", ({ target }) => see(target));
+    return window.missed.size;
+  });
+  // The page replaces sections that change, and their new controls are not tracked.
+  const missed = () =>
+    page.evaluate(() => [...window.missed].filter((it) => it.isConnected).map((it) => it.outerHTML));
+  for (let round = 0; round < 4 && (await missed()).length > 0; round++) {
+    for (let step = 0; step <= count; step++) await page.keyboard.press("Tab");
+  }
+  return missed();
+}
+
+test("every control is reached by keyboard, and axe-core finds no serious fault", async () => {
+  const [faults, dialogs] = [new Set(), new Set()];
+  const check = async (page) => {
+    const found = [...(await seriousFaults(page)), ...(await missedByKeyboard(page))];
+    found.forEach((fault) => faults.add(`${decodeURI(page.url())}: ${fault}`));
+  };
+  const stranger = await site.stranger();
+  await stranger.goto("/login");
+  await check(stranger);
+
+  const page = await site.visitor("admin");
+  const look = async () => {
+    await check(page);
+    await inEachDialog(page, dialogs, () => check(page));
+  };
+  assert.deepEqual(await crawl(page, site.url, look, 1), KINDS);
+  await page.goto("/edit?workflow=报表");
+  await sees(section(page, "editor"), "Valid");
+  await check(page);
+  assert.deepEqual([...faults], []);
+});
+
+test("a failed task is found and marked by keyboard alone", async () => {
+  const page = await site.stranger();
+  const { keyboard } = page;
+  async function choose(name) {
+    await page.getByText(name, { exact: true }).first().waitFor();
+    const isThere = () => page.evaluate((it) => document.activeElement.textContent === it, name);
+    for (let step = 0; !(await isThere()); step++) {
+      assert.ok(step < 100, `Tab never reaches ${name}`);
+      await keyboard.press("Tab");
+    }
+    await keyboard.press("Enter");
+  }
+  await page.goto("/");
+  await page.locator("input:focus").waitFor();
+  await keyboard.type("admin");
+  await keyboard.press("Tab");
+  await keyboard.type(`${PASSWORD}\n`);
+  await choose("Skip to the content");
+  await choose("订单/抽取");
+  await choose("Mark");
+  await keyboard.type("Skipped");
+  await choose("Mark");
+  await sees(page.locator(".title"), "Skipped");
+});
