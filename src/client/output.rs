@@ -106,3 +106,8 @@ pub fn counts(by_state: &BTreeMap<String, impl Display>) -> String {
 pub(super) fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
+
+/// A test run's files are not published, and have a negative id.
+pub fn release(id: i64) -> String {
+    if id < 0 { "draft".to_owned() } else { id.to_string() }
+}

@@ -15,11 +15,11 @@ use landfall_app::use_cases::test_runs::TestRun;
 use landfall_connections::Connection;
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Tick};
-use landfall_project::{Project, Sources, TaskDetails, parse_date};
+use landfall_project::{Project, Sources, TaskDetails, parse_date, typed_outputs};
 use landfall_runner::{Runner, RunnerEvent, RunnerSettings};
 use landfall_scheduler::calendar::Timetable;
-use landfall_scheduler::workflow::{Need, Task, Workflow};
-use landfall_spec::{Attempt, AttemptResult, ITEM, Outputs, Preview, TEST_ITEM_ERROR};
+use landfall_scheduler::workflow::{Task, Workflow};
+use landfall_spec::{Attempt, AttemptResult, ConditionScope, ITEM, Preview, TEST_ITEM_ERROR};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -47,14 +47,14 @@ pub struct Arguments {
     /// Set one of the task's params
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
     params: Vec<(String, String)>,
-    /// Supply a value for an upstream task's output
+    /// Supply a value for an upstream task's output. With --on-worker, the others are the last real ones
     #[arg(long = "output", value_name = "TASK.NAME=VALUE", value_parser = assignment)]
     outputs: Vec<(String, String)>,
     /// Use this connection's real system instead of its test system
     #[arg(long, value_name = "CONNECTION")]
     real: Vec<String>,
     /// Run the task on one of the service's workers, with that worker's programs and secrets
-    #[arg(long, conflicts_with_all = ["at", "outputs", "real"])]
+    #[arg(long, conflicts_with_all = ["at", "real"])]
     on_worker: bool,
     /// With --on-worker, the URL of a remote service. Its token is read from LANDFALL_TOKEN
     #[arg(long, env = "LANDFALL_URL", hide_env_values = true)]
@@ -125,6 +125,7 @@ fn run_on_worker(
         task: task.name.clone(),
         ds: arguments.ds.map(|ds| ds.to_string()),
         params: arguments.params.iter().cloned().collect(),
+        outputs: arguments.outputs.iter().cloned().collect(),
     };
     let remote = Remote::new(Some(arguments.directory.clone()), arguments.url.clone());
     test_run::follow(&remote.connect()?, &test)
@@ -133,6 +134,7 @@ fn run_on_worker(
 fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Attempt, Failure> {
     let (workflow, task, details) = find(project, &arguments.task)?;
     let tick = tick(arguments, &workflow.timetable)?;
+    let outputs = typed_outputs(workflow, task, &arguments.outputs.iter().cloned().collect());
     let mut attempt = Attempt {
         params: details.params.clone(),
         env: details.env.clone(),
@@ -148,7 +150,7 @@ fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Att
         period_end: tick.period_end.timestamp(),
         ds: tick.ds,
         zone: workflow.timetable.zone().clone(),
-        upstream_outputs: upstream_outputs(workflow, task, &arguments.outputs).bad_input()?,
+        upstream_outputs: outputs.map_err(|cause| anyhow!("--output: {cause}")).bad_input()?,
         log_cap: usize::try_from(project.settings.limits.log_size)?,
         timeout: task.timeout.map(Millis::duration),
         ..Attempt::new(1, details.action.clone(), files)
@@ -159,6 +161,19 @@ fn attempt(arguments: &Arguments, project: &Project, files: &Path) -> Result<Att
     }
     for connection in project.connections.values() {
         attempt.masker.add_connection(connection, &arguments.directory);
+    }
+    if let Some(condition) = task.condition() {
+        let scope = ConditionScope {
+            workflow: &attempt.workflow,
+            task: &attempt.task,
+            run: &attempt.run,
+            tick,
+            zone: &attempt.zone,
+            params: &attempt.params,
+            events: &[],
+            outputs: &attempt.upstream_outputs,
+        };
+        test_run::report_condition(&condition.text, scope.evaluate(&condition.text).ok());
     }
     Ok(attempt)
 }
@@ -235,28 +250,6 @@ fn connections(
         );
     }
     Ok(connections)
-}
-
-fn upstream_outputs(
-    workflow: &Workflow,
-    task: &Task,
-    given: &[(String, String)],
-) -> anyhow::Result<BTreeMap<String, Outputs>> {
-    let needed = task.needs.iter().map(|need| match need {
-        Need::SameRun { task } => workflow.tasks[*task].name.clone(),
-        Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),
-    });
-    let mut outputs: BTreeMap<_, _> = needed.map(|name| (name, Outputs::new())).collect();
-    let known = truncated_list(outputs.keys().cloned());
-    for (path, value) in given {
-        let found =
-            path.rsplit_once('.').and_then(|(task, name)| Some((outputs.get_mut(task)?, name)));
-        let (of_task, name) = found.with_context(|| {
-            format!("--output: `{path}` is not TASK.NAME for a task that it needs: {known}")
-        })?;
-        of_task.insert(name.to_owned(), value.clone());
-    }
-    Ok(outputs)
 }
 
 /// Copies the log to standard error. An interrupt ends the task as a kill would.

@@ -189,3 +189,32 @@ fn a_scripts_tables_are_listed_and_what_is_unknown_is_said() {
     assert!(ran.stderr.contains("the statement on line 3 is not understood"), "{}", ran.stderr);
     assert_eq!(sandbox.run(&["tables", "--sql", "absent.sql"]).status, 2);
 }
+
+#[test]
+fn an_error_in_a_file_that_a_task_names_is_reported_at_its_line() {
+    let sql = "sql: {connection: mart, file: ./sql/a}, params: {day: x}";
+    for (task, text, expected) in [
+        (sql, "-- dss\nSELECT 'dss',\n  {{ dss }}\n", "3:6"),
+        (sql, "SELECT {{ 'dss' }} {## {{ dss }} ##}\n{% if false %}\n{{ dss }}{% endif %}", "3:4"),
+        (sql, "SELECT {{ params.a | default(1) }},\r\n\r\n'é' {{ params.dya }}", "3:"),
+        (sql, "SELECT 1,\n2,\n{{ ds | add_dayz(1) }}", "3:"),
+        (sql, "SELECT 1,\n2,\n{{ ds ds }}", "3:"),
+        (sql, "SELECT 1,\n2,\n{{ outputs.load.rows }}", "3:"),
+        (sql, "SELECT 1;\nSELECT *\nFROM t_{{ ds_nodash }}", "3:1"),
+        (sql, "{% for n in [1, 2, 3] %}SELECT 1;\n{% endfor %}\nSELECT 'a", "3:1"),
+        ("hive: {connection: dw, file: sql/a}", "\n\nSELECT {{ dss }}", "3:11"),
+        ("spark: {file: sql/a}", "\n\nSELECT {{ dss }}", "3:11"),
+        ("datax: {job: sql/a}", "{\"content\": [\n{\n\"where\": \"${least}\"}]}", "3:11"),
+        ("shell: sh sql/a", "true\ntrue\n<<<<<<< HEAD\na\n=======\nb\n>>>>>>> other\n", "3:1"),
+    ] {
+        let sandbox = Sandbox::with(&[
+            ("landfall.yaml", "connections: {mart: {url: 'sqlite:a'}, dw: {url: 'hive2://h/dw'}}"),
+            ("workflows/w.yaml", &format!("tasks:\n  t: {{{task}}}")),
+            ("sql/a", text),
+        ]);
+        let ran = sandbox.run(&["validate", "."]);
+        let place = format!("sql/a:{expected}");
+        assert!(ran.status != 0 && ran.stderr.contains(&place), "{text}\n{}", ran.stderr);
+        assert!(ran.stderr.contains("named at workflows/w.yaml:2"), "{}", ran.stderr);
+    }
+}

@@ -15,8 +15,8 @@ use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
     DryRun, Instance, InstanceProgress, LastKeys, LogChunk, MemoryPeak, Release, ReleaseFile,
     ReleaseKey, Rename, Repair, RerunEdge, Result, Run, RunKey, Session, Stop, Store,
-    TaskCheckpoint, Term, VolumeAnomaly, WorkflowState, assignments, attempts, backfills,
-    checkpoints, dry_runs, inbox, incidents, instances, logs, peaks, releases, renames,
+    TaskCheckpoint, Term, TestInputs, VolumeAnomaly, WorkflowState, assignments, attempts,
+    backfills, checkpoints, dry_runs, inbox, incidents, instances, logs, peaks, releases, renames,
     rerun_edges, retention, workflows,
 };
 
@@ -29,6 +29,7 @@ pub enum Change {
         at: Moment,
     },
     AddRelease(Release, Vec<ReleaseFile>),
+    AddTestInputs(TestInputs),
     Rename(Rename),
     PutWorkflow(WorkflowState),
     /// Never moves a cursor back.
@@ -133,6 +134,9 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
             inbox::reply(connection, *command, reply, *at).await
         }
         Change::AddRelease(release, files) => releases::add(connection, release, files).await,
+        Change::AddTestInputs(inputs) => {
+            insert(connection, "test_inputs", from_ref(inputs), "").await
+        }
         Change::Rename(rename) => renames::add(connection, rename).await,
         Change::PutWorkflow(state) => workflows::put(connection, state).await,
         Change::AdvanceCursor { workflow, to, ds } => {

@@ -23,9 +23,19 @@ key!(AuditKey);
 key!(BackfillKey);
 key!(CommandKey);
 key!(IncidentKey);
-key!(ReleaseKey);
+key! {
+    /// Published releases count from 1. See [`ReleaseKey::of_test_run`] for the others.
+    ReleaseKey
+}
 key! {
     /// A run's persistent id, as opposed to its index in a plan.
     RunKey
 }
 key!(SilenceKey);
+
+impl ReleaseKey {
+    /// The key of a test run's files. It is negative, so that it takes no release's number.
+    pub fn of_test_run(run: RunKey) -> Self {
+        Self(-run.0)
+    }
+}

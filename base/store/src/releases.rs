@@ -133,6 +133,19 @@ impl Store {
         query.selecting::<ReleaseFile>().first(&self.reader).await
     }
 
+    /// Returns a file's digest in each published release after `after`, oldest first. The digest is
+    /// empty where the file does not exist.
+    pub async fn file_history(
+        &self,
+        path: &str,
+        after: ReleaseKey,
+    ) -> Result<Vec<(ReleaseKey, String)>> {
+        let text = "SELECT id, coalesce(release_files.digest, '')
+                    FROM releases LEFT JOIN release_files ON release = id AND path = $1
+                    WHERE id > $2 AND draft = 0 ORDER BY id";
+        sql!(text, path, after).all(&self.reader).await
+    }
+
     /// Sorted by path.
     pub async fn release_files(&self, id: ReleaseKey) -> Result<Vec<ReleaseFile>> {
         let query = sql!("FROM release_files WHERE release = $1", id).selecting::<ReleaseFile>();

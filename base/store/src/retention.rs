@@ -86,6 +86,7 @@ impl Store {
 pub(crate) async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> Result<u64> {
     for text in [
         "DELETE FROM rerun_edges WHERE run = $1",
+        "DELETE FROM test_inputs WHERE run = $1",
         "DELETE FROM backfill_undos WHERE run = $1",
         "DELETE FROM logs WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM previews WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",

@@ -1,6 +1,6 @@
 //! Commands for the leader, and who issues them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use landfall_model::event::EventKind;
@@ -186,6 +186,10 @@ pub struct Publication {
     /// then lasts until the folder changes, as a rollback does.
     #[serde(default)]
     pub folder_digest: Option<String>,
+    /// The release that the files were derived from. If another is current, they would undo it, and
+    /// are refused.
+    #[serde(default)]
+    pub replaces: Option<ReleaseKey>,
 }
 
 /// One task, run with test connections. It touches no history or dependency.
@@ -195,6 +199,9 @@ pub struct TestRunSpec {
     pub task: String,
     pub ds: Option<Date>,
     pub params: RunParams,
+    /// Values named `TASK.NAME`, which replace the upstream tasks' last real outputs.
+    #[serde(default)]
+    pub outputs: BTreeMap<String, String>,
 }
 
 /// The body of a queued command.

@@ -62,7 +62,7 @@ impl Service {
         let mut first_publication = None;
         if let Some(sources) = sources {
             let note = engine.settings().first_note.clone();
-            let publication = Publication { note, over_rollback, folder_digest: None };
+            let publication = Publication { note, over_rollback, ..Publication::default() };
             let actor = Actor::unrestricted("landfall");
             let command =
                 Command::Publish { files: engine.stage(&actor, sources).await?, publication };

@@ -3,6 +3,7 @@
 //! [`Project::load`] reads a folder, and the same code reads a release's [`Sources`]. Loading never
 //! reads the clock, so it is deterministic.
 
+mod conflict_markers;
 mod diagnostic;
 mod folder;
 mod listing;
@@ -18,8 +19,10 @@ mod sources;
 mod spec;
 mod table_slas;
 mod table_writers;
+mod test_outputs;
 mod yaml;
 
+pub use conflict_markers::unresolved_conflicts;
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use listing::Listing;
 pub use load::DbtRequest;
@@ -37,3 +40,4 @@ pub use spec::values::{
     BadValue, parse_date, parse_duration, parse_name, parse_schedule, parse_zone,
 };
 pub use table_slas::TableSlas;
+pub use test_outputs::typed_outputs;

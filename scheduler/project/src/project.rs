@@ -56,6 +56,8 @@ pub struct WorkflowDetails {
     pub description: Option<String>,
     pub webhook_secret: Option<SecretSource>,
     pub tasks: BTreeMap<String, TaskDetails>,
+    /// The other files that its tasks name, such as SQL and scripts.
+    pub named_files: BTreeSet<String>,
     /// The line and column of its `schedule`.
     pub(crate) schedule_at: (u32, u32),
 }
@@ -93,6 +95,8 @@ pub struct BrokenFile {
     /// [`WorkflowDetails::file`] identifies the workflow more reliably.
     pub workflow: String,
     pub errors: Diagnostics,
+    /// The other files that its tasks name, as far as it could be read.
+    pub named_files: BTreeSet<String>,
 }
 
 impl Project {

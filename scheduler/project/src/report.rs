@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
+use landfall_spec::Place;
+
 use crate::{Diagnostic, Diagnostics, Severity};
 
 /// Suggestions compare a name with every known one, so they stop after this many comparisons.
@@ -68,8 +70,7 @@ impl Reporter {
 
     /// Reports an error. An empty hint means no hint.
     pub fn error(&self, location: Location, message: impl AsRef<str>, hint: impl AsRef<str>) {
-        let error = self.diagnostic(Severity::Error, location, message.as_ref(), hint.as_ref());
-        self.errors.borrow_mut().entry(self.current_file.get()).or_default().insert(error);
+        self.add(Severity::Error, (location, None), message.as_ref(), hint.as_ref());
     }
 
     /// Reports an error that older versions accepted. In an already published file it is only a
@@ -80,17 +81,45 @@ impl Reporter {
         message: impl AsRef<str>,
         hint: impl AsRef<str>,
     ) {
-        match &self.rejected {
-            Some(rejected) if !rejected.contains(self.path(self.current_file.get())) => {
-                self.warn(location, message, hint);
-            }
-            _ => self.error(location, message, hint),
+        let severity = self.severity_unless_published();
+        self.add(severity, (location, None), message.as_ref(), hint.as_ref());
+    }
+
+    /// The severity that [`Self::error_unless_published`] uses.
+    pub fn severity_unless_published(&self) -> Severity {
+        let current = self.path(self.current_file.get());
+        match self.rejected.as_ref().is_some_and(|rejected| !rejected.contains(current)) {
+            true => Severity::Warning,
+            false => Severity::Error,
         }
     }
 
+    /// Reports a problem at `location`, or at a `place` in the file that is named there.
+    pub fn add(
+        &self,
+        severity: Severity,
+        (location, place): (Location, Option<&Place>),
+        message: &str,
+        hint: &str,
+    ) {
+        let mut found = self.diagnostic(severity, location, message, hint);
+        if let Some(Place { file, position }) = place {
+            // Several tasks may name one file, each with parameters of its own.
+            let line = found.line.map(|line| format!(":{line}")).unwrap_or_default();
+            found.message += &format!(" (the file is named at {}{line})", found.file);
+            found.file = printable(file);
+            (found.line, found.column) = position.map(|at| (at.line, at.column)).unzip();
+        }
+        match severity {
+            Severity::Warning => self.warnings.borrow_mut().insert(found),
+            Severity::Error => {
+                self.errors.borrow_mut().entry(self.current_file.get()).or_default().insert(found)
+            }
+        };
+    }
+
     pub fn warn(&self, location: Location, message: impl AsRef<str>, hint: impl AsRef<str>) {
-        let warning = self.diagnostic(Severity::Warning, location, message.as_ref(), hint.as_ref());
-        self.warnings.borrow_mut().insert(warning);
+        self.add(Severity::Warning, (location, None), message.as_ref(), hint.as_ref());
     }
 
     /// Returns a hint with the known name closest to `name`, or else `otherwise`.

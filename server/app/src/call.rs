@@ -78,7 +78,7 @@ impl Context {
 }
 
 /// Rejects publishing without task isolation, since such a task could make itself an admin.
-fn check_isolation(app: &App, caller: &Caller) -> Result<()> {
+pub(crate) fn check_isolation(app: &App, caller: &Caller) -> Result<()> {
     let worker = &app.engine().settings().worker;
     if worker.isolates && worker.isolation_error.get().is_none() {
         return Ok(());

@@ -13,7 +13,7 @@ use landfall_model::time::Millis;
 
 use super::clear::affected;
 use super::target::{self, Name, Target, heading};
-use crate::client::output::{Limit, optional, optional_time, table, time};
+use crate::client::output::{Limit, optional, optional_time, release, table, time};
 use crate::client::{Client, Remote};
 use crate::failure::Failure;
 
@@ -99,7 +99,7 @@ pub fn attempts(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
             length(attempt.duration_s),
             length(attempt.cpu_time_s),
             optional(&attempt.peak_memory_bytes.map(ByteSize)),
-            attempt.release.to_string(),
+            release(attempt.release),
             match &attempt.diagnosis {
                 Some(diagnosis) => {
                     format!("{} ({})", diagnosis.summary, optional(&attempt.message))

@@ -13,7 +13,7 @@ use landfall_store::Origin;
 
 use super::target::{self, heading};
 use crate::client::Remote;
-use crate::client::output::{Limit, optional_time, time};
+use crate::client::output::{Limit, optional_time, release, time};
 use crate::failure::Failure;
 use crate::prediction_text::printable;
 use crate::run_parameters::RunParameters;
@@ -77,7 +77,7 @@ pub fn list(arguments: List) -> Result<(), Failure> {
             run.ds.clone(),
             run.state.clone(),
             run.started_by.clone().unwrap_or_else(|| run.origin.clone()),
-            run.release.to_string(),
+            release(run.release),
             time(&run.scheduled_at),
             optional_time(&run.ended_at),
         ]

@@ -20,7 +20,7 @@ pub(crate) fn validate_check(condition: &str, extra: &[&str], validator: &mut Va
     let own = [&["rows", "row", "changed"], extra].concat();
     if let Err(problem) = validator.scope.dry_run_condition(condition, &own) {
         let hint = "write it without `{{ }}`, like `rows > 0` or `row.total >= params.least`";
-        validator.report_with_hint(&["check"], problem.message, hint);
+        validator.report_with_hint(&["check"], problem.to_string(), hint);
     }
 }
 

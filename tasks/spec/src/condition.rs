@@ -29,12 +29,12 @@ pub struct ConditionScope<'a> {
 
 pub fn validate_condition(condition: &str, context: &ValidationContext<'_>) -> Option<Problem> {
     let scope = SampleScope { has_item: false, ..SampleScope::of(context) };
-    let TemplateError { message, hint } =
-        scope.dry_run_branch(condition).err().or_else(|| bare_date(condition))?;
+    let error = scope.dry_run_branch(condition).err().or_else(|| bare_date(condition))?;
+    let message = error.to_string();
     let usual =
         "write it without `{{ }}`, like `outputs.count.rows > 0 and ds == (ds | month_end)`";
-    let hint = hint.filter(|_| ENGINE.compile_expression(condition).is_ok());
-    Some(Problem { key: vec!["if".to_owned()], message, hint: hint.or(Some(usual.to_owned())) })
+    let hint = error.hint.filter(|_| ENGINE.compile_expression(condition).is_ok());
+    Some(Problem::new(&["if"], message, hint.or(Some(usual.to_owned()))))
 }
 
 /// Finds a date without quotes, which would be a subtraction.
@@ -44,7 +44,7 @@ fn bare_date(condition: &str) -> Option<TemplateError> {
         unquoted.flat_map(|part| part.split(|next: char| !next.is_ascii_digit() && next != '-'));
     let date = words.find(|word| word.split('-').map(str::len).eq([4, 2, 2]))?;
     let (message, hint) = (format!("`{date}` would be a subtraction"), format!("write `'{date}'`"));
-    Some(TemplateError { message, hint: Some(hint) })
+    Some(TemplateError::new(message, Some(hint)))
 }
 
 /// Whether the run's dates alone decide a condition.

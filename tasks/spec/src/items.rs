@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::template::{MAX_TEMPLATE_BYTES, SampleScope, TemplateError};
+use crate::template::{MAX_TEMPLATE_BYTES, SampleScope};
 use crate::{ConditionScope, Outputs, Problem, ValidationContext};
 
 pub type ItemValue = Value;
@@ -24,8 +24,8 @@ pub fn list_expression(text: &str) -> Option<&str> {
 
 pub fn validate_list(expression: &str, context: &ValidationContext<'_>) -> Option<Problem> {
     let scope = SampleScope { has_item: false, ..SampleScope::of(context) };
-    let TemplateError { message, hint } = scope.dry_run_branch(expression).err()?;
-    Some(Problem { key: vec!["for_each".to_owned()], message, hint })
+    let error = scope.dry_run_branch(expression).err()?;
+    Some(Problem::new(&["for_each"], error.to_string(), error.hint))
 }
 
 impl ConditionScope<'_> {

@@ -39,7 +39,7 @@ pub use names::{did_you_mean, is_identifier};
 pub use preparation::LostRun;
 pub use preview::{Preview, PreviewColumn, escape_formula};
 pub use probe::{Probe, ProbeQuery, Probes};
-pub use problem::Problem;
+pub use problem::{Place, Position, Problem};
 pub use process::{
     MAX_ARGUMENT_BYTES, ProcessSpec, SECRET_VARIABLES, SHARED_SOCKET, SharedProcess, THIS_PROGRAM,
 };

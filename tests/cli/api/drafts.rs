@@ -30,6 +30,8 @@ fn a_draft_never_overwrites_concurrent_changes() {
     // A file that is open for writing is not published, and so is known only to the folder.
     let writing = std::fs::File::create(node.sandbox.path("notes/a.txt")).unwrap();
     assert_refused(publish(draft(3, FILE, ORDERS)), 409, "`notes/a.txt` has changed in the folder");
+    let check = node.ask("POST draft/check", draft(3, FILE, ORDERS));
+    assert!(check["refusal"].to_string().contains("has changed in the folder"), "{check}");
     drop(writing);
     assert_eq!(on_disk(&node, "notes/a.txt").unwrap(), "");
     assert_eq!(std::fs::read_dir(node.sandbox.path("workflows")).unwrap().count(), 1);
@@ -97,9 +99,19 @@ fn a_draft_stays_within_the_project_and_its_authors_role() {
     ] {
         let refused = node.call(ADMIN, "POST draft/publish", draft(1, path, "text"));
         assert_refused(refused, 400, path);
+        let (_, check) = node.call(ADMIN, "POST draft/check", draft(1, path, "text"));
+        assert!(check["is_valid"] != true && check.to_string().contains(path), "{check}");
     }
     let (other, edited) = (node.token("publisher:ads"), ORDERS.replace("north", "south"));
     assert_refused(node.call(&other, "POST draft/publish", draft(1, FILE, &edited)), 403, FILE);
+    let (_, check) = node.call(&other, "POST draft/check", draft(1, FILE, &edited));
+    assert_eq!(
+        (&check["is_valid"], &check["refusal"]["code"]),
+        (&json!(false), &json!("forbidden"))
+    );
+    let (_, check) =
+        node.call(&node.token("publisher:trade"), "POST draft/check", draft(1, FILE, &edited));
+    assert_eq!(check["is_valid"], true, "{check}");
     assert_eq!(on_disk(&node, FILE).unwrap(), ORDERS);
     assert_eq!(column(&node.get("releases")["items"], "id"), ["1"]);
     let secret = node.call(ADMIN, "GET releases/1/file?path=workflows/keys.yaml", Value::Null);
@@ -147,4 +159,46 @@ fn a_preview_keeps_an_invalid_workflow_as_publishing_does() {
     let new = draft(base, "workflows/new.yaml", "tasks: {a: {shell: 'true'}}");
     let check = node.ask("POST draft/check", new);
     assert_eq!(column(&check["diff"]["workflows"], "name"), ["new"]);
+}
+
+#[test]
+fn an_edit_that_an_invalid_workflow_would_not_get_is_refused() {
+    let uses = |name| {
+        format!(
+            "  {name}: {{sql: {{connection: mart, file: 'sql/${{{{ item }}}}.sql'}}, for_each: [{name}]}}\n"
+        )
+    };
+    let mut node = Node::with(&[]);
+    node.crash();
+    for path in ["sql/own.sql", "sql/shared.sql", "sql/new.sql"] {
+        node.sandbox.write(path, "SELECT 1");
+    }
+    node.sandbox
+        .write("workflows/sales.yaml", format!("tasks:\n{}{}", uses("own"), uses("shared")));
+    node.sandbox.write("workflows/other.yaml", format!("tasks:\n{}", uses("shared")));
+    node.restart();
+    let newest = |has: &str| {
+        let found = |release: &Value| release.to_string().contains(has);
+        let look = || Some(node.get("releases")["items"][0].clone()).filter(found);
+        eventually_blocking("a release", look)["id"].as_i64().unwrap()
+    };
+    eventually_blocking("the workflows", || {
+        (node.call(ADMIN, "GET workflows/sales", Value::Null).0 == 200).then_some(())
+    });
+    node.sandbox.write("workflows/sales.yaml", "tasks: [ {file: ./sql/new.sql}");
+    let base = newest("workflows/sales.yaml");
+
+    let check = |draft| node.ask("POST draft/check", draft);
+    for path in ["sql/own.sql", "sql/new.sql"] {
+        let found = check(draft(base, path, "SELECT 2"));
+        assert_eq!(found["is_valid"], false, "{found}");
+        assert_eq!(column(&found["problems"], "file"), [path, "workflows/sales.yaml"]);
+        let refused = node.call(ADMIN, "POST draft/publish", draft(base, path, "SELECT 2"));
+        assert_refused(refused, 422, "`sales` is invalid, so it would not get this edit");
+    }
+    let shared = check(draft(base, "sql/shared.sql", "SELECT 2"));
+    assert_eq!(column(&shared["problems"], "severity"), ["warning"]);
+    assert_eq!(check(draft(base, "new.sql", "SELECT 2"))["problems"], json!([]));
+    let opened = check(json!({"base": base, "edits": [], "opened": "workflows/sales.yaml"}));
+    assert_eq!(column(&opened["problems"], "file"), ["workflows/sales.yaml"]);
 }

@@ -68,6 +68,7 @@ const ROUTES: &[(&str, &str, AllowedRoles)] = &[
     // An alert's owner is checked in the tests of alerts.
     ("POST alerts/{id}/acknowledge", "", AllowedRoles::AnyOperator),
     ("POST draft/check", "", AllowedRoles::AnyPublisher),
+    ("POST draft/merge", "", AllowedRoles::AnyPublisher),
     ("POST draft/effect", "", AllowedRoles::AnyPublisher),
     (
         "POST draft/test",

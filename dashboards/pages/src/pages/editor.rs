@@ -129,7 +129,7 @@ fn publishing(request: &PageRequest) -> Section {
 }
 
 pub async fn check(request: PageRequest) -> Result<Vec<Section>> {
-    let DraftCheck { is_valid, problems, diff, workflows } =
+    let DraftCheck { is_valid, problems, diff, workflows, .. } =
         checked!(request, "draft/check", check_draft(), form: request.form_with(&[])).await?;
     let errors = problems.iter().filter(|problem| problem.severity == Severity::Error).count();
     let problems = problems.into_iter().take(MAX_PROBLEMS).map(|problem| Problem {

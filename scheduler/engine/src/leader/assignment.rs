@@ -100,6 +100,9 @@ pub(super) fn upstream_outputs(
     live: &LiveRun,
     instance: InstanceId,
 ) -> BTreeMap<String, Outputs> {
+    if live.run.origin == Origin::Test {
+        return live.outputs.clone().into_iter().collect();
+    }
     let is_item = active.graph.task(instance).item_of().is_some();
     let of = |live: &LiveRun, position: usize| {
         let instance = &live.instances[position];

@@ -55,7 +55,8 @@ pub(crate) struct LiveRun {
     /// In the order of the version's tasks.
     pub instances: Vec<Instance>,
     pub source: RunDefinition,
-    /// The outputs of each task's latest attempt.
+    /// The outputs of each task's latest attempt. A test run has those that stand in for its
+    /// upstream tasks', by their names under `needs`.
     pub outputs: HashMap<String, Outputs>,
     pub running: HashMap<String, AttemptKey>,
     /// For an observed run: each running attempt's start, by task. These are not in
@@ -225,9 +226,16 @@ impl SchedulerState {
             let instances = self.store().instances_of(key).await?;
             let own =
                 if with_release { self.load_definition(&run, &instances).await? } else { None };
+            let outputs = match run.origin {
+                Origin::Test => {
+                    let inputs = self.store().test_inputs(key).await?;
+                    inputs.iter().flat_map(|inputs| inputs.values()).collect()
+                }
+                _ => self.store().outputs_of(key).await?.into_iter().collect(),
+            };
             let live = LiveRun {
                 source: own.unwrap_or_else(|| self.minimal_definition(&run, &instances)),
-                outputs: self.store().outputs_of(key).await?.into_iter().collect(),
+                outputs,
                 running: HashMap::new(),
                 observed_starts: HashMap::new(),
                 opened_at: run.created_at,

@@ -13,6 +13,7 @@ mod publish;
 mod renames;
 mod rerun_plan;
 mod scope;
+mod test_run;
 
 use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};

@@ -1,25 +1,19 @@
-//! Creates releases: publications, rollbacks and drafts for test runs.
+//! Creates releases: publications and rollbacks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use landfall_model::time::{Millis, Moment, Tick};
+use landfall_model::time::{Millis, Moment};
 use landfall_project::{DbtRequest, Project, Sources};
 use landfall_scheduler::workflow::Workflow;
-use landfall_spec::{ITEM, TEST_ITEM_ERROR};
 use landfall_store::{
-    Change, Origin, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, Run, WorkflowState,
-    digest,
+    Change, Release, ReleaseFile, ReleaseKey, ReleaseProblem, Rename, WorkflowState, digest,
 };
 
-use super::scope::SETTINGS_FILE;
-use super::{check_params, renames};
+use super::renames;
 use crate::error::Result;
-use crate::leader::{RunDefinition, SchedulerState, Staleness, skip_through};
-use crate::releases::WorkflowVersion;
-use crate::{
-    Actor, EngineEvent, Owners, Publication, Published, Refusal, Reply, SecretFiles, TestRunSpec,
-};
+use crate::leader::{SchedulerState, Staleness, skip_through};
+use crate::{Actor, EngineEvent, Publication, Published, Refusal, Reply, SecretFiles};
 
 const MAX_NOTE_BYTES: usize = 1000;
 
@@ -28,9 +22,16 @@ impl SchedulerState {
         &mut self,
         actor: &Actor,
         files: Vec<ReleaseFile>,
-        Publication { mut note, over_rollback, folder_digest }: Publication,
+        Publication { mut note, over_rollback, folder_digest, replaces }: Publication,
         now: Moment,
     ) -> Result<Reply> {
+        if let Some((current, replaced)) = self.current_record().zip(replaces)
+            && current.id != replaced
+        {
+            let Release { id, created_by, .. } = current;
+            let text = format!("{created_by} has just published release {id}; try again");
+            return Err(Refusal::Conflict(text).into());
+        }
         let mut secrets = self.secret_files().await?;
         let files = secrets.without(files);
         let digest = folder_digest.clone().unwrap_or_else(|| digest_of(&files));
@@ -54,7 +55,13 @@ impl SchedulerState {
         secrets.remember(&self.engine).await?;
         note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
         let (kept, problems) = self.last_good_versions(&project);
-        let release = Release { digest, note, kept, problems, ..self.new_release(actor, now) };
+        let release = Release {
+            digest,
+            note,
+            kept,
+            problems,
+            ..new_release(self.keys.next_release(), actor, now)
+        };
         let renames = renames::declared(self, &project);
         Ok(self.make_current(release, files, &project, renames))
     }
@@ -87,65 +94,9 @@ impl SchedulerState {
             restores: Some(to),
             kept: earlier.release.kept.clone(),
             problems: earlier.release.problems.clone(),
-            ..self.new_release(actor, now)
+            ..new_release(self.keys.next_release(), actor, now)
         };
         Ok(self.make_current(release, files, &earlier.project, renames))
-    }
-
-    pub(super) async fn test(
-        &mut self,
-        actor: &Actor,
-        files: Vec<ReleaseFile>,
-        TestRunSpec { workflow, task, ds, params }: TestRunSpec,
-        now: Moment,
-    ) -> Result<Reply> {
-        let project = Arc::new(self.engine.shared.release_cache.parse(&files).await?);
-        if let Some(broken) = project.broken.iter().find(|file| file.workflow == workflow) {
-            return Err(Refusal::InvalidProject(broken.errors.clone()).into());
-        }
-        let mut secrets = self.secret_files().await?;
-        secrets.add(&project);
-        let files = secrets.without(files);
-        let mut version =
-            WorkflowVersion::for_test(ReleaseKey::default(), &project, &workflow, &task)?;
-        let owner = version.details(0).and_then(|details| details.acts_for.as_deref());
-        actor.must_act_for(owner, &format!("`{workflow}/{task}`"))?;
-        // The settings control who may use each connection, and which user a task runs as.
-        if actor.owners != Owners::All && self.changed_paths(&files).await?.contains(SETTINGS_FILE)
-        {
-            let text = format!("{} may test only with the published {SETTINGS_FILE}", actor.name);
-            return Err(Refusal::Forbidden(text).into());
-        }
-        let mut declared = params.clone();
-        if version.details(0).is_some_and(|details| details.list.is_some()) {
-            declared.remove(ITEM).ok_or_else(|| Refusal::Invalid(TEST_ITEM_ERROR.to_owned()))?;
-        }
-        check_params(&version, &declared)?;
-        self.reject_secret_params(&params)?;
-        if let Some((variable, name)) =
-            version.details(0).and_then(|details| project.real_password(details, &[]))
-        {
-            let text =
-                format!("{variable} is the real password of `{name}`, which no test is given");
-            return Err(Refusal::Invalid(text).into());
-        }
-        if self.current.is_none() {
-            return Err(Refusal::Conflict("nothing has been published yet".to_owned()).into());
-        }
-        let draft =
-            Release { draft: true, digest: digest_of(&files), ..self.new_release(actor, now) };
-        version.release = draft.id;
-        self.batch.changes.push(Change::AddRelease(draft, files));
-        // A test uses a date's last tick, as a local test does.
-        let timetable = &version.workflow.timetable;
-        let last = ds.and_then(|ds| timetable.ticks_for_dates(ds, ds).last());
-        let tick =
-            last.map_or_else(|| timetable.manual_tick(now, ds), |last| Tick { at: now, ..last });
-        let run = self.new_run(&workflow, tick, Origin::Test, now);
-        let run = Run { params, created_by: Some(actor.name.clone()), ..run };
-        // A worker reads the draft from the store, so nothing may start until that is committed.
-        self.invalidate(Staleness::NeedsReload);
-        Ok(Reply::Run(self.add_run(run, RunDefinition::detached(version)).clone()))
     }
 
     /// Returns whether dbt now parses files that it could not before, as once it is installed.
@@ -181,20 +132,6 @@ impl SchedulerState {
     fn unchanged(&self) -> Reply {
         let published = |release: &Release| Published { release: release.clone(), is_new: false };
         self.current_record().map(published).map_or(Reply::Done, Reply::Published)
-    }
-
-    fn new_release(&mut self, actor: &Actor, now: Moment) -> Release {
-        Release {
-            id: self.keys.next_release(),
-            draft: false,
-            digest: String::new(),
-            created_at: now,
-            created_by: actor.name.clone(),
-            note: String::new(),
-            restores: None,
-            kept: BTreeMap::new(),
-            problems: Vec::new(),
-        }
     }
 
     /// Returns each invalid file's errors, and the release with its last valid workflow.
@@ -288,6 +225,20 @@ impl SchedulerState {
     }
 }
 
+pub(super) fn new_release(id: ReleaseKey, actor: &Actor, now: Moment) -> Release {
+    Release {
+        id,
+        draft: false,
+        digest: String::new(),
+        created_at: now,
+        created_by: actor.name.clone(),
+        note: String::new(),
+        restores: None,
+        kept: BTreeMap::new(),
+        problems: Vec::new(),
+    }
+}
+
 /// Returns the digest of a release with these files.
 pub fn release_digest(sources: &Sources) -> String {
     let files = sources.files().map(|(path, file)| ReleaseFile {
@@ -299,7 +250,7 @@ pub fn release_digest(sources: &Sources) -> String {
     digest_of(&files.collect::<Vec<_>>())
 }
 
-fn digest_of(files: &[ReleaseFile]) -> String {
+pub(super) fn digest_of(files: &[ReleaseFile]) -> String {
     let files = Vec::from_iter(files.iter().filter(|file| !Sources::is_generated(&file.path)));
     digest(&serde_json::to_vec(&files).expect("files have only text keys"))
 }

@@ -37,15 +37,24 @@ impl SchedulerState {
 
     /// Rejects secrets in parameters, which are stored, displayed and visible to every task.
     pub(super) fn reject_secret_params(&self, params: &RunParams) -> Result<(), Refusal> {
-        let Some(current) = self.current.as_ref().filter(|_| !params.is_empty()) else {
+        self.reject_secrets("parameter", params)
+    }
+
+    /// `kind` says what the values are, for the error.
+    pub(super) fn reject_secrets(
+        &self,
+        kind: &str,
+        values: &BTreeMap<String, String>,
+    ) -> Result<(), Refusal> {
+        let Some(current) = self.current.as_ref().filter(|_| !values.is_empty()) else {
             return Ok(());
         };
         let mut masker = self.engine.settings().masker.clone();
         current.project.mask_secrets(&mut masker, &self.engine.settings().project_folder);
         let masker = masker.without_short_secrets();
-        match params.iter().find(|(_, value)| masker.mask(value) != **value) {
+        match values.iter().find(|(_, value)| masker.mask(value) != **value) {
             Some((name, _)) => Err(Refusal::Invalid(format!(
-                "parameter `{name}` holds one of the project's secrets; pass it under `env`"
+                "{kind} `{name}` holds one of the project's secrets; pass it under `env`"
             ))),
             None => Ok(()),
         }
@@ -66,8 +75,6 @@ impl SchedulerState {
         Ok(paths)
     }
 
-    /// Checks that the actor owns each changed file. A workflow file needs every owner it names,
-    /// before and after. Any other file must be in a folder named after the actor's owner.
     pub(super) async fn must_own_changes(
         &self,
         actor: &Actor,
@@ -77,8 +84,29 @@ impl SchedulerState {
         if actor.owners == Owners::All {
             return Ok(());
         }
+        let current = self.current.as_ref().map(|loaded| &*loaded.project);
+        Ok(actor.must_own_files(&self.changed_paths(files).await?, current, project)?)
+    }
+
+    fn owner_of(&self, workflow: &str) -> Option<&str> {
+        self.current.as_ref()?.versions.get(workflow)?.workflow.owner.as_deref()
+    }
+}
+
+impl Actor {
+    /// Checks that the actor owns each changed file. A workflow file needs every owner it names,
+    /// before and after. Any other file must be in a folder named after the actor's owner.
+    pub fn must_own_files(
+        &self,
+        changed: &BTreeSet<String>,
+        before: Option<&Project>,
+        after: &Project,
+    ) -> Result<(), Refusal> {
+        if self.owners == Owners::All {
+            return Ok(());
+        }
         let mut owners = HashMap::<&str, Vec<Option<&str>>>::new();
-        for project in self.current.iter().map(|loaded| &*loaded.project).chain([project]) {
+        for project in before.into_iter().chain([after]) {
             for (name, workflow) in &project.definitions.workflows {
                 let Some(details) = project.details.get(name) else { continue };
                 let named =
@@ -86,26 +114,22 @@ impl SchedulerState {
                 owners.entry(&details.file).or_default().extend(named.map(Option::as_deref));
             }
         }
-        for path in self.changed_paths(files).await? {
-            if let Some(broken) = project.broken.iter().find(|broken| broken.file == path) {
-                return Err(Refusal::InvalidProject(broken.errors.clone()).into());
+        for path in changed {
+            if let Some(broken) = after.broken.iter().find(|broken| broken.file == *path) {
+                return Err(Refusal::InvalidProject(broken.errors.clone()));
             }
             let what = format!("`{path}`");
-            match owners.get(&*path) {
+            match owners.get(path.as_str()) {
                 Some(owners) => {
-                    owners.iter().try_for_each(|&owner| actor.must_act_for(owner, &what))?
+                    owners.iter().try_for_each(|&owner| self.must_act_for(owner, &what))?
                 }
-                None if path.rsplit('/').skip(1).any(|folder| actor.acts_for(Some(folder))) => {}
+                None if path.rsplit('/').skip(1).any(|folder| self.acts_for(Some(folder))) => {}
                 None => Err(Refusal::Forbidden(format!(
                     "{} may not change {what}, which is not in a folder named after their owner",
-                    actor.name
+                    self.name
                 )))?,
             }
         }
         Ok(())
-    }
-
-    fn owner_of(&self, workflow: &str) -> Option<&str> {
-        self.current.as_ref()?.versions.get(workflow)?.workflow.owner.as_deref()
     }
 }

@@ -64,7 +64,7 @@ impl ReleaseFolders {
         let removing = move || {
             for entry in fs::read_dir(root).into_iter().flatten().flatten() {
                 let name = entry.file_name();
-                let release = name.to_str().and_then(|name| name.split('-').next()?.parse().ok());
+                let release = name.to_str().and_then(|name| name.rsplit_once('-')?.0.parse().ok());
                 if !release.is_some_and(|release| releases.contains(&ReleaseKey(release))) {
                     // A failed removal is retried at the next cleanup.
                     let _ = fs::remove_dir_all(entry.path());

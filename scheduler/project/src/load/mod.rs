@@ -27,13 +27,16 @@ mod task;
 mod timetable;
 mod workflow;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use landfall_scheduler::workflow::{Definitions, Need};
 use landfall_spec::sql::FoundTables;
-use landfall_spec::{Probe, Problem, ValidationContext, validate_condition, validate_list};
+use landfall_spec::{
+    Place, Position, Probe, Problem, ValidationContext, validate_condition, validate_list,
+};
 
 pub use self::dbt::DbtRequest;
 use self::files::FileSource;
@@ -41,10 +44,11 @@ use self::links::BrokenWorkflows;
 pub(crate) use self::private::private_paths;
 use self::shared::SharedConfig;
 use self::workflow::WorkflowDraft;
-use crate::Sources;
 use crate::folder::ProjectFolder;
 use crate::report::{FileId, Reporter};
-use crate::{BrokenFile, Diagnostics, Project, WorkflowDetails};
+use crate::{
+    BrokenFile, Diagnostics, Project, Severity, Sources, WorkflowDetails, conflict_markers,
+};
 
 impl Project {
     /// Reads a folder's YAML and the files that it names, and nothing else.
@@ -181,6 +185,7 @@ fn validate_actions(
     report: &Reporter,
 ) {
     report.set_current_file(draft.file);
+    let named_files = RefCell::new(BTreeSet::new());
     for position in 0..draft.tasks.len() {
         let task_draft = &draft.tasks[position];
         let Some(details) = &task_draft.details else { continue };
@@ -196,6 +201,19 @@ fn validate_actions(
             Need::SameRun { task } => draft.tasks[*task].task.name.clone(),
             Need::OtherRuns { workflow, task, .. } => format!("{workflow}/{task}"),
         });
+        let read_file = |path: &str| {
+            let text = files::text(files, path);
+            if named_files.borrow_mut().insert(path.to_owned())
+                && let Some(line) = text.as_deref().ok().and_then(conflict_markers::first_conflict)
+            {
+                let position = Some(Position { line, column: 1 });
+                let place = Place { file: path.to_owned(), position };
+                let (message, hint) = (conflict_markers::MESSAGE, conflict_markers::HINT);
+                let at = (task_draft.location, Some(&place));
+                report.add(report.severity_unless_published(), at, message, hint);
+            }
+            text
+        };
         let context = ValidationContext {
             connections: &shared.connections,
             owner: details.acts_for.as_deref(),
@@ -203,7 +221,7 @@ fn validate_actions(
             env: &details.env,
             upstream: &upstream.collect::<Vec<_>>(),
             has_item: details.list.is_some(),
-            read_file: &|path| files::text(files, path),
+            read_file: &read_file,
         };
         let (mut problems, mut uses) = details.action.analyze(&context);
         problems.extend(Probe::validate(&details.probes, &context));
@@ -211,16 +229,11 @@ fn validate_actions(
         let condition = task_draft.task.condition();
         problems
             .extend(condition.and_then(|condition| validate_condition(&condition.text, &context)));
-        for problem in problems {
-            let location = task_draft.action.location_of(&problem.key);
-            report.error(location, problem.message, problem.hint.unwrap_or_default());
-        }
-        for Problem { key, message, hint } in &uses.warnings {
-            report.warn(
-                task_draft.action.location_of(key),
-                message,
-                hint.as_deref().unwrap_or_default(),
-            );
+        let errors = problems.iter().map(|problem| (Severity::Error, problem));
+        let warnings = uses.warnings.iter().map(|problem| (Severity::Warning, problem));
+        for (severity, Problem { key, message, hint, place }) in errors.chain(warnings) {
+            let at = (task_draft.action.location_of(key), place.as_ref());
+            report.add(severity, at, message, hint.as_deref().unwrap_or_default());
         }
         let task_draft = &mut draft.tasks[position];
         let mut found = std::mem::take(&mut uses.found_tables);
@@ -232,6 +245,7 @@ fn validate_actions(
             details.uses = uses;
         }
     }
+    draft.named_files = named_files.into_inner();
 }
 
 fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Reporter) -> Project {
@@ -246,12 +260,14 @@ fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Repor
         tasks: task_draft,
         schedule_location,
         pools,
+        named_files,
         ..
     } in drafts
     {
         let file = report.path(id).to_owned();
         if report.is_broken(id) {
-            broken.push(BrokenFile { file, workflow: workflow.name, errors: report.errors_of(id) });
+            let errors = report.errors_of(id);
+            broken.push(BrokenFile { file, workflow: workflow.name, errors, named_files });
             continue;
         }
         shared.pools.extend(pools);
@@ -266,7 +282,8 @@ fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Repor
         // Bulk construction fills the map's nodes. Insertions would leave them half empty.
         let tasks = BTreeMap::from_iter(tasks);
         let webhook_secret = subscription.and_then(|on| on.webhook_secret);
-        let own = WorkflowDetails { file, description, webhook_secret, tasks, schedule_at };
+        let own =
+            WorkflowDetails { file, description, webhook_secret, tasks, named_files, schedule_at };
         details.insert(workflow.name.clone(), own);
         workflows.insert(workflow.name.clone(), Arc::new(workflow));
     }

@@ -1,6 +1,6 @@
 //! Reads one workflow file, and expands its `for_each` tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -33,6 +33,8 @@ pub(super) struct WorkflowDraft {
     pub names: BTreeMap<String, Range<usize>>,
     /// The pools that its tasks bring, with their slots.
     pub pools: Vec<(String, u32)>,
+    /// The other files that its tasks name.
+    pub named_files: BTreeSet<String>,
     /// False if an error hid some tasks, so that an unknown name may be one of them.
     pub is_complete: bool,
     /// Whether an error may have hidden the workflow's real name.
@@ -99,6 +101,7 @@ impl WorkflowDraft {
             tasks: Vec::new(),
             names: BTreeMap::new(),
             pools: Vec::new(),
+            named_files: BTreeSet::new(),
             is_complete: false,
             is_name_guessed: true,
             name_location: file.whole(),

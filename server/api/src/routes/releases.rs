@@ -4,7 +4,9 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use landfall_app::use_cases::diffs::{self, DiffQuery, ReleaseDiff};
-use landfall_app::use_cases::drafts::{self, Draft, DraftCheck, DraftTest, Edit, FileQuery};
+use landfall_app::use_cases::drafts::{
+    self, Draft, DraftCheck, DraftTest, Edit, FileQuery, MergedDraft,
+};
 use landfall_app::use_cases::hooks::{self};
 use landfall_app::use_cases::questions::{self};
 use landfall_app::use_cases::releases::{
@@ -35,6 +37,13 @@ routes! {
         /// Validate a draft, and compare it with the current release
         post "/api/v1/draft/check" => drafts::check_draft, body(Draft), limit(MAX_DRAFT_BYTES)
             -> OK "What is wrong, and what changes": DraftCheck;
+
+        /// Merge what was published since a draft's base into the draft
+        ///
+        /// Nothing is stored. Where both changed the same lines, the text has conflict markers, and
+        /// cannot be published until they are removed.
+        post "/api/v1/draft/merge" => drafts::merge_draft, body(Draft), limit(MAX_DRAFT_BYTES)
+            -> OK "The draft's files on top of the current release": MergedDraft;
 
         /// Compare the forecast before and after publishing a draft
         post "/api/v1/draft/effect" => drafts::simulate_draft, body(Draft), limit(MAX_DRAFT_BYTES)

@@ -13,7 +13,7 @@ use landfall_app::use_cases::instances::{self, Instance, InstanceQuery, Marking}
 use landfall_app::use_cases::logs::{self, LineQuery, LogLine};
 use landfall_app::use_cases::releases::MAX_UPLOAD_BYTES;
 use landfall_app::use_cases::runs::{self, Run, RunQuery, Trigger};
-use landfall_app::use_cases::test_runs::{self, TestRun};
+use landfall_app::use_cases::test_runs::{self, TestInputs, TestRun};
 use landfall_app::use_cases::webhooks::{self, MAX_WEBHOOK_BYTES, WebhookReceipt};
 use landfall_app::{Page, Paging};
 
@@ -51,6 +51,10 @@ routes! {
         /// day.
         post "/api/v1/test-runs" => test_runs::start_test_run, body(TestRun),
             limit(MAX_UPLOAD_BYTES), reply(run_started) -> CREATED "The run": Run;
+
+        /// Show the upstream outputs that a test run was given, and what its `if` came to
+        get "/api/v1/test-runs/{id}/inputs" => test_runs::get_test_inputs, path("id" = i64)
+            -> OK "Each output, with where it comes from": TestInputs;
     }
     tag "instances" {
         /// Run instances again, and whatever is downstream of them

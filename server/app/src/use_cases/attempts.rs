@@ -32,6 +32,7 @@ pub struct Attempt {
     pub number: u32,
     /// `running`, `success`, `failed`, `timed_out`, `cancelled`, `lost` or `deferred`.
     pub status: String,
+    /// Negative in a test run, whose files are not published.
     pub release: i64,
     pub worker: String,
     #[schema(format = DateTime)]

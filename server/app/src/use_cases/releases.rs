@@ -179,7 +179,7 @@ pub async fn publish(
     Publication { files, note }: Publication,
 ) -> Result<Published> {
     let sources = Upload::decode(files).await?;
-    let publication = engine::Publication { note, over_rollback: true, folder_digest: None };
+    let publication = engine::Publication { note, over_rollback: true, ..Default::default() };
     Ok(reply(call, call.engine().publish(call.caller.publisher(), &sources, publication).await?)
         .await)
 }

@@ -38,6 +38,7 @@ pub struct Run {
     /// The events that started it, oldest first, as its templates read them.
     #[serde(default)]
     pub events: Vec<BTreeMap<String, String>>,
+    /// Negative for a test run, whose files are not published.
     pub release: i64,
     pub params: BTreeMap<String, String>,
     /// The backfill that created or last reopened the run.

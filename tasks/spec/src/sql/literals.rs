@@ -24,13 +24,14 @@ pub enum ValueSource {
     Samples,
 }
 
+/// An error comes with the number of line breaks in the statement before its cause.
 pub fn write(
     statement: &RawStatement<'_>,
     values: &[&Value],
     origin: ValueSource,
-) -> Result<String, String> {
+) -> Result<String, (String, usize)> {
     let has_body = statement.verb() == "DO" || statement.defines_routine();
-    let writer = LiteralWriter {
+    let mut writer = LiteralWriter {
         sql: String::new(),
         lexer: statement.lexer,
         origin,
@@ -40,8 +41,9 @@ pub fn write(
         has_dynamic_sql: false,
         in_comment: false,
         written: Vec::new(),
+        line_breaks: 0,
     };
-    writer.write(&statement.tokens, values)
+    writer.write(&statement.tokens, values).map_err(|cause| (cause, writer.line_breaks))
 }
 
 /// Whether the text is digits, with an optional sign and fraction.
@@ -64,10 +66,12 @@ struct LiteralWriter {
     in_comment: bool,
     /// The code tokens so far: each one's offset in `sql`, and its upper-case text.
     written: Vec<(usize, String)>,
+    /// In the tokens so far.
+    line_breaks: usize,
 }
 
 impl LiteralWriter {
-    fn write(mut self, tokens: &Tokens<'_>, mut values: &[&Value]) -> Result<String, String> {
+    fn write(&mut self, tokens: &Tokens<'_>, mut values: &[&Value]) -> Result<String, String> {
         let dialect = self.lexer.dialect;
         self.has_dynamic_sql = self.has_values && has_dynamic_sql(tokens);
         for (index, &(token, text)) in tokens.iter().enumerate() {
@@ -97,6 +101,7 @@ impl LiteralWriter {
                 (Token::DollarText, _) => self.dollar_text(text, inside)?,
                 _ => return Err(VALUE_IN_NAME.to_owned()),
             }
+            self.line_breaks += text.matches('\n').count();
             self.in_comment = token == Token::CodeCommentStart
                 || self.in_comment && token != Token::CodeCommentEnd;
             if self.has_values && !matches!(token, Token::Space | Token::Comment) {
@@ -105,7 +110,7 @@ impl LiteralWriter {
                     .push((start, if is_quoted { String::new() } else { text.to_uppercase() }));
             }
         }
-        Ok(self.sql)
+        Ok(std::mem::take(&mut self.sql))
     }
 
     /// Returns the code token `distance` tokens back.

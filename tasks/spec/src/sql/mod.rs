@@ -19,5 +19,5 @@ pub use self::lineage::{FoundTables, ScriptDialect, find_tables};
 pub(crate) use self::lineage::{Session, UNRESOLVED, VARYING};
 pub(crate) use self::outline::Outline;
 pub use self::outline::{Access, TableUse, first_word};
-pub(crate) use self::split::{condition, query, sample_statements, statements};
+pub(crate) use self::split::{SplitError, condition, query, sample_statements, statements};
 pub use self::statement::{BACKSLASH_PLACEHOLDER, Statement, StatementKind};

@@ -8,6 +8,12 @@ use super::statement::{Statement, StatementKind};
 use super::tokens::VALUE_PLACEHOLDER;
 use crate::template::{Identifier, Piece};
 
+/// Why a script cannot be split, with the line of the rendered text that is at fault.
+pub(crate) struct SplitError {
+    pub message: String,
+    pub line: Option<usize>,
+}
+
 /// Parses pieces that must form exactly one query.
 pub(crate) fn query(pieces: &[Piece], dialect: Dialect) -> Result<Statement, String> {
     let one = <[_; 1]>::try_from(statements(pieces, dialect)?).ok();
@@ -28,14 +34,14 @@ pub(crate) fn condition(pieces: &[Piece], dialect: Dialect) -> Result<Statement,
 }
 
 pub(crate) fn statements(pieces: &[Piece], dialect: Dialect) -> Result<Vec<Statement>, String> {
-    split_statements(pieces, dialect, ValueSource::Real)
+    split_statements(pieces, dialect, ValueSource::Real).map_err(|error| error.message)
 }
 
 /// Like [`statements`], for a template rendered with sample values.
 pub(crate) fn sample_statements(
     pieces: &[Piece],
     dialect: Dialect,
-) -> Result<Vec<Statement>, String> {
+) -> Result<Vec<Statement>, SplitError> {
     split_statements(pieces, dialect, ValueSource::Samples)
 }
 
@@ -43,7 +49,7 @@ fn split_statements(
     pieces: &[Piece],
     dialect: Dialect,
     origin: ValueSource,
-) -> Result<Vec<Statement>, String> {
+) -> Result<Vec<Statement>, SplitError> {
     let (mut source, mut values) = (String::new(), Vec::new());
     for piece in pieces {
         match piece {
@@ -56,19 +62,24 @@ fn split_statements(
     }
     let (mut script, mut values) = (Script::new(&source, dialect), &values[..]);
     let mut statements = Vec::new();
-    while let Some(raw) = script.next()? {
+    loop {
+        let first_line = script.line;
+        let next = script.next().map_err(|message| SplitError { message, line: Some(script.line) });
+        let Some(raw) = next? else { break };
         let value_count =
             raw.tokens.iter().map(|(_, text)| text.matches(VALUE_PLACEHOLDER).count()).sum();
         let own;
         (own, values) = values.split_at(value_count);
         let Some(line) = raw.line else { continue };
-        let with_line = |cause| format!("{cause}, in the statement on line {line}");
+        let with_line = |(cause, line_breaks): (String, usize)| SplitError {
+            message: format!("{cause}, in the statement on line {line}"),
+            line: Some(line.max(first_line + line_breaks)),
+        };
         if origin == ValueSource::Real
             && raw.rows.is_some_and(|rows| rows.contains(VALUE_PLACEHOLDER))
         {
-            return Err(with_line(
-                "the rows after COPY cannot hold a template: use INSERT".to_owned(),
-            ));
+            let cause = "the rows after COPY cannot hold a template: use INSERT";
+            return Err(with_line((cause.to_owned(), 0)));
         }
         statements.push(Statement {
             sql: literals::write(&raw, own, origin).map_err(with_line)?,
@@ -77,7 +88,10 @@ fn split_statements(
             line,
         });
     }
-    if statements.is_empty() { Err("there is no statement".to_owned()) } else { Ok(statements) }
+    match statements.is_empty() {
+        true => Err(SplitError { message: "there is no statement".to_owned(), line: None }),
+        false => Ok(statements),
+    }
 }
 
 #[cfg(test)]

@@ -11,8 +11,9 @@ use super::program::{Client, ProgramJob};
 use crate::names::did_you_mean;
 use crate::preparation::Preparation;
 use crate::task_type::TaskType;
+use crate::template::TemplateError;
 use crate::validation::Validator;
-use crate::{Env, EnvValue, ProcessSpec, is_identifier};
+use crate::{Env, EnvValue, Position, ProcessSpec, is_identifier};
 
 /// The keys of a job whose text is SQL.
 const SQL_KEYS: [&str; 8] =
@@ -45,10 +46,12 @@ impl TaskType for DataxTask {
         let Some(text) = validator.file(&["job"], &self.job) else { return };
         match fill(&text, &samples.collect()) {
             Ok(job) if job.text.contains("\"content\"") => {
-                job.unfilled.into_iter().for_each(|message| validator.warn(&["job"], message));
+                if let Some(error) = job.unfilled {
+                    validator.warn_in_file(&["job"], &self.job, error);
+                }
             }
             Ok(_) => validator.report(&["job"], "this is not a DataX job: it has no `content`"),
-            Err(message) => validator.report(&["job"], message),
+            Err(error) => validator.report_in_file(&["job"], &self.job, error),
         }
     }
 
@@ -57,8 +60,9 @@ impl TaskType for DataxTask {
         for (name, value) in &self.values {
             values.insert(name.clone(), preparation.value(&format!("value `{name}`"), value)?);
         }
-        let RenderedJob { text, unfilled } = fill(&preparation.file(&self.job)?, &values)?;
-        unfilled.map_or(Ok(()), Err)?;
+        let RenderedJob { text, unfilled } =
+            fill(&preparation.file(&self.job)?, &values).map_err(|error| error.to_string())?;
+        unfilled.map_or(Ok(()), |error| Err(error.to_string()))?;
         let client = Client::Datax { limits_errors: limits_errors(&text) };
         let mut job = ProgramJob::new(client, None, preparation)?;
         job.add(self.jvm.iter().map(|options| format!("--jvm={options}")));
@@ -83,7 +87,7 @@ fn limits_errors(job: &str) -> bool {
 struct RenderedJob {
     text: String,
     /// A warning about the first `$NAME` without a value, which DataX would use literally.
-    unfilled: Option<String>,
+    unfilled: Option<TemplateError>,
 }
 
 /// Tracks the position in the job's text, which is not valid JSON until placeholders are filled.
@@ -96,12 +100,16 @@ struct JsonCursor {
     key: String,
 }
 
-fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<RenderedJob, String> {
+fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<RenderedJob, TemplateError> {
     let (mut filled, mut cursor, mut unfilled) = (String::new(), JsonCursor::default(), None);
     let mut rest = job.trim_start_matches('\u{feff}');
     while let Some((before, after)) = rest.split_once('$') {
         before.chars().for_each(|character| cursor.advance(character));
         filled += before;
+        let error = |message| {
+            let position = Position::at(job, job.len() - after.len() - 1);
+            TemplateError { message, hint: None, position }
+        };
         let word = after
             .find(|character: char| !character.is_ascii_alphanumeric() && character != '_')
             .unwrap_or(after.len());
@@ -111,15 +119,15 @@ fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<RenderedJob, Str
             Some(value) => {
                 filled += &cursor
                     .escape_value(value)
-                    .map_err(|rule| format!("the value `{name}` {rule}"))?;
+                    .map_err(|rule| error(format!("the value `{name}` {rule}")))?;
                 later
             }
             None if braced.is_some() => {
                 let hint = did_you_mean(name, values.keys().map(String::as_str));
-                return Err(format!(
+                return Err(error(format!(
                     "the job has `${{{name}}}`; {}",
                     hint.unwrap_or("give it under `values`".into())
-                ));
+                )));
             }
             None => {
                 // SQL has other uses for `$`: `v$session`, `$1`, `$.key` and `$body$`.
@@ -129,9 +137,9 @@ fn fill(job: &str, values: &BTreeMap<String, String>) -> Result<RenderedJob, Str
                     })
                     && !later.starts_with('$');
                 if is_placeholder && [&SQL_KEYS[..], &DATA_KEYS].concat().contains(&&*cursor.key) {
-                    unfilled.get_or_insert(format!(
+                    unfilled.get_or_insert_with(|| error(format!(
                         "the job has `${name}`: give it under `values`, or write a plain `$` as `\\u0024`"
-                    ));
+                    )));
                 }
                 filled.push('$');
                 after

@@ -12,9 +12,11 @@ use minijinja::{ErrorKind, Value};
 use super::engine::{ENGINE, is_plain, render};
 use super::error::TemplateError;
 use super::piece::Piece;
+use super::positions::position_of_name;
 use super::values::RunValues;
 use crate::Params;
 use crate::names::did_you_mean;
+use crate::problem::Position;
 
 /// Has every attribute, with a value that is valid as a number, a date and part of a name.
 #[derive(Debug)]
@@ -43,10 +45,10 @@ impl SampleScope<'_> {
         }
         if let Some(output) = looped_output(source) {
             let message = format!("`{output}` is text, so this would loop over its characters");
-            return Err(TemplateError {
-                message,
-                hint: Some(format!("write `{output} | from_json`")),
-            });
+            let hint = Some(format!("write `{output} | from_json`"));
+            // `output` is a slice of `source`.
+            let position = Position::at(source, output.as_ptr().addr() - source.as_ptr().addr());
+            return Err(TemplateError { message, hint, position });
         }
         let values = self.values(source);
         let rendered = render(source, values.clone());
@@ -56,10 +58,20 @@ impl SampleScope<'_> {
         names.sort();
         let is_undefined =
             rendered.as_ref().is_err_and(|error| error.kind() == ErrorKind::UndefinedError);
-        if let Some(problem) =
-            names.iter().find_map(|path| self.unknown_name_error(path, &values, is_undefined))
-        {
-            return Err(problem);
+        // The name at which rendering stopped comes first: another may have a `default`.
+        let stop = rendered.as_ref().err().filter(|_| is_undefined).and_then(|error| error.range());
+        let stopped_at = stop.as_ref().and_then(|range| source.get(range.clone())).unwrap_or("");
+        let is_stop =
+            |path: &[&str]| !stopped_at.is_empty() && path.join(".").ends_with(stopped_at);
+        names.sort_by_key(|path| !is_stop(path));
+        for path in &names {
+            if let Some(error) = self.unknown_name_error(path, &values, is_undefined) {
+                let position = match stop.filter(|_| is_stop(path)) {
+                    Some(range) => Position::at(source, range.start),
+                    None => position_of_name(source, &path.join(".")),
+                };
+                return Err(TemplateError { position, ..error });
+            }
         }
         let varies = names
             .iter()
@@ -183,13 +195,13 @@ impl SampleScope<'_> {
                 let message = "`vars` are filled in when a YAML file is read".to_owned();
                 let hint =
                     "write `${{ vars.NAME }}`; to reach an SQL file, put that under `params`";
-                return Some(TemplateError { message, hint: Some(hint.to_owned()) });
+                return Some(TemplateError::new(message, Some(hint.to_owned())));
             }
             ["item", ..] if lacks(values, "item") => {
                 let hint = "only what a task does has `{{ item }}`, and only if its `for_each` is \
                             an output; for a list in the file, write `${{ item }}`";
                 let message = "there is no `item` here".to_owned();
-                return Some(TemplateError { message, hint: Some(hint.to_owned()) });
+                return Some(TemplateError::new(message, Some(hint.to_owned())));
             }
             [name, ..]
                 if lacks(values, name) && ENGINE.globals().all(|(global, _)| global != name) =>
@@ -208,10 +220,7 @@ impl SampleScope<'_> {
             ["outputs", _, ..] if self.upstream.is_none() => {
                 let (message, hint) =
                     ("a probe cannot read `outputs`", "it is read when the run begins");
-                return Some(TemplateError {
-                    message: message.to_owned(),
-                    hint: Some(hint.to_owned()),
-                });
+                return Some(TemplateError::new(message, Some(hint.to_owned())));
             }
             ["outputs", name, ..] => {
                 let message = format!("`{name}` is not a task that this one needs");
@@ -222,7 +231,7 @@ impl SampleScope<'_> {
         let known: Vec<_> = table.try_iter().ok()?.collect();
         let nearest = did_you_mean(name, known.iter().filter_map(Value::as_str));
         lacks(&table, name)
-            .then(|| TemplateError { message, hint: nearest.or(Some(advice.to_owned())) })
+            .then(|| TemplateError::new(message, nearest.or(Some(advice.to_owned()))))
     }
 }
 

@@ -4,10 +4,20 @@ use std::fmt;
 
 use minijinja::{Error, ErrorKind};
 
+use crate::problem::Position;
+
 #[derive(Debug)]
 pub(crate) struct TemplateError {
     pub message: String,
     pub hint: Option<String>,
+    /// Where in the template it is. `Display` adds the line, unless it is the first.
+    pub position: Option<Position>,
+}
+
+impl TemplateError {
+    pub fn new(message: impl Into<String>, hint: Option<String>) -> Self {
+        Self { message: message.into(), hint, position: None }
+    }
 }
 
 pub(super) fn invalid(message: impl Into<String>) -> Error {
@@ -16,7 +26,7 @@ pub(super) fn invalid(message: impl Into<String>) -> Error {
 
 impl From<Error> for TemplateError {
     fn from(error: Error) -> Self {
-        let cause = match (error.kind(), error.detail()) {
+        let message = match (error.kind(), error.detail()) {
             (ErrorKind::InvalidOperation | ErrorKind::UndefinedError, Some(detail)) => {
                 detail.into()
             }
@@ -24,17 +34,20 @@ impl From<Error> for TemplateError {
             (kind, Some(detail)) => format!("{kind}: {detail}"),
             (kind, None) => kind.to_string(),
         };
-        let message = match error.line().filter(|&line| line > 1) {
-            Some(line) => format!("{cause}, on line {line}"),
-            None => cause,
-        };
+        let exact = error.template_source().zip(error.range());
+        let exact = exact.and_then(|(source, range)| Position::at(source, range.start));
+        let position = exact.or(error.line().map(Position::line));
         let hint = "to keep `{{` or `{%` as it is, put it between `{% raw %}` and `{% endraw %}`";
-        Self { message, hint: (error.kind() == ErrorKind::SyntaxError).then(|| hint.to_owned()) }
+        let hint = (error.kind() == ErrorKind::SyntaxError).then(|| hint.to_owned());
+        Self { message, hint, position }
     }
 }
 
 impl fmt::Display for TemplateError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
+        match self.position.filter(|position| position.line > 1) {
+            Some(Position { line, .. }) => write!(formatter, "{}, on line {line}", self.message),
+            None => formatter.write_str(&self.message),
+        }
     }
 }

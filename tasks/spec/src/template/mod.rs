@@ -6,6 +6,7 @@ mod dry_run;
 mod engine;
 mod error;
 mod piece;
+mod positions;
 mod values;
 
 pub(crate) use self::comparisons::number;
@@ -16,4 +17,5 @@ pub(crate) use self::engine::{
 };
 pub(crate) use self::error::TemplateError;
 pub(crate) use self::piece::{Identifier, Piece, json_text};
+pub(crate) use self::positions::source_line;
 pub(crate) use self::values::RunValues;

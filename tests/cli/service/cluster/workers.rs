@@ -61,7 +61,9 @@ async fn a_test_run_goes_to_a_worker_of_its_queue_and_publishes_nothing() {
     let cluster =
         Cluster::with(settings, &["name: report\ntasks: {count: {shell: 'false'}}"]).await;
     let draft =
-        "tasks: {count: {sql: {connection: mart, query: 'SELECT 6 * 7 AS answer'}, queue: cpu}}";
+        "tasks:
+  load: {shell: 'true'}
+  count: {sql: {connection: mart, query: 'SELECT 6 * {{ outputs.load.n }}'}, queue: cpu, needs: load}";
     for (name, text) in [
         ("draft/landfall.yaml", settings),
         ("draft/workflows/report.yaml", draft),
@@ -71,11 +73,20 @@ async fn a_test_run_goes_to_a_worker_of_its_queue_and_publishes_nothing() {
     }
     let node = cluster.scheduler("").await;
     let _workers = [cluster.worker("a", "").await, cluster.worker("b", "--slots cpu=1").await];
-    assert!(cluster.ask(&node, "test draft report/count --on-worker").contains("42"));
+    let printed = cluster.ask(&node, "test draft report/count --on-worker --output load.n=7");
+    assert!(printed.contains("42"), "{printed}");
     assert_eq!(cluster.attempt_log(RunKey(1)).await, ["count@b success"]);
     assert_eq!(cluster.try_on(&node, "test p report/count --on-worker").status, 1);
     assert_eq!(cluster.json(&node, "releases").as_array().unwrap().len(), 1);
     assert!(cluster.json(&node, "runs").as_array().unwrap().is_empty());
+
+    // A real output reaches a remote worker too, and the next release has the next number.
+    let real = draft.replace("'true'", r#"'echo n=9 >> "$LANDFALL_OUTPUT"'"#);
+    cluster.project.sandbox.write("draft/workflows/report.yaml", &real);
+    assert_eq!(cluster.json(&node, "publish draft")["release"]["id"], 2);
+    cluster.project.sandbox.write("b/real.db", "");
+    cluster.ask(&node, "trigger report --wait");
+    assert!(cluster.ask(&node, "test draft report/count --on-worker").contains("54"));
 }
 
 #[tokio::test]

@@ -1,21 +1,20 @@
 //! Checks a task against its project before it is published.
 
+mod sql;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path};
 
 use landfall_connections::{Connection, SecretSource, System};
-use landfall_model::table::Lineage;
 
 use crate::names::did_you_mean;
-use crate::sql::{
-    self, Dialect, FoundTables, ScriptDialect, Statement, StatementKind, UNRESOLVED, VARYING,
-};
-use crate::template::{MAX_TEMPLATE_BYTES, Piece, SampleScope, TOO_LONG, branches_by_run};
-use crate::transfer::shard_names;
-use crate::{Access, Env, EnvValue, Params, Problem, Program, TaskResources, is_identifier};
+use crate::sql::Dialect;
+use crate::template::{MAX_TEMPLATE_BYTES, Piece, SampleScope, TOO_LONG, TemplateError};
+use crate::{Env, EnvValue, Params, Place, Problem, Program, TaskResources, is_identifier};
 
 pub(crate) const QUERY_OR_FILE_ERROR: &str = "give either `query` or `file`";
+const WARNING_HINT: &str = "the task will fail until this is fixed";
 
 /// What the project's loader knows about a task.
 #[derive(Clone, Copy)]
@@ -68,21 +67,36 @@ impl<'a> Validator<'a> {
     }
 
     fn add(&mut self, key: &[&str], message: impl Into<String>, hint: Option<String>) {
-        let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
-        self.problems.push(Problem { key, message: message.into(), hint });
+        self.problems.push(Problem::new(&[&[self.action], key].concat(), message, hint));
+    }
+
+    /// Reports an error within the file that the key names.
+    pub fn report_in_file(&mut self, key: &[&str], path: &str, error: TemplateError) {
+        self.problems.push(self.in_file(key, path, error));
     }
 
     /// Records why every attempt will fail. Only a warning, since stored releases must still load.
     pub fn warn(&mut self, key: &[&str], message: impl Into<String>) {
-        let key = [self.action].iter().chain(key).map(|&part| part.to_owned()).collect();
-        let hint = Some("the task will fail until this is fixed".to_owned());
-        self.uses.warnings.push(Problem { key, message: message.into(), hint });
+        let key = [&[self.action], key].concat();
+        self.uses.warnings.push(Problem::new(&key, message, Some(WARNING_HINT.to_owned())));
+    }
+
+    /// Like [`Self::warn`], within the file that the key names.
+    pub fn warn_in_file(&mut self, key: &[&str], path: &str, error: TemplateError) {
+        let error = TemplateError { hint: Some(WARNING_HINT.to_owned()), ..error };
+        self.uses.warnings.push(self.in_file(key, path, error));
+    }
+
+    fn in_file(&self, key: &[&str], path: &str, error: TemplateError) -> Problem {
+        let TemplateError { message, hint, position } = error;
+        let place = path_in_project(path).ok().map(|file| Place { file, position });
+        Problem { place, ..Problem::new(&[&[self.action], key].concat(), message, hint) }
     }
 
     /// Checks a template, and returns it rendered with sample values if possible.
     pub fn template(&mut self, key: &[&str], source: &str) -> Option<Vec<Piece>> {
         self.scope.dry_run(source).unwrap_or_else(|problem| {
-            self.add(key, problem.message, problem.hint);
+            self.add(key, problem.to_string(), problem.hint);
             None
         })
     }
@@ -173,35 +187,6 @@ impl<'a> Validator<'a> {
         }
     }
 
-    /// Checks a task's `query` or `file`, and returns its statements.
-    pub fn sql(
-        &mut self,
-        (query, file): (&Option<String>, &Option<String>),
-        connection: &str,
-        dialect: Option<impl Into<ScriptDialect>>,
-    ) -> Option<Vec<Statement>> {
-        match (query, file) {
-            (Some(query), None) => self.statements(&["query"], query, connection, dialect),
-            (None, Some(path)) => {
-                let text = self.file(&["file"], path)?;
-                self.statements(&["file"], &text, connection, dialect)
-            }
-            _ => {
-                self.report(&[], QUERY_OR_FILE_ERROR);
-                None
-            }
-        }
-    }
-
-    /// Checks that the statements, if known, are a single query.
-    pub fn one_query(&mut self, key: &[&str], statements: Option<Vec<Statement>>) {
-        if statements.is_some_and(|statements| {
-            statements.len() > 1 || statements[0].kind != StatementKind::Query
-        }) {
-            self.report(key, "the query must be one SELECT");
-        }
-    }
-
     /// Checks a path to something that the task runs: in its release, on its machine, or a URL.
     pub fn runnable(&mut self, key: &[&str], path: &str) {
         if self.template(key, path).is_none() || path.contains(['{', ':']) {
@@ -215,86 +200,6 @@ impl<'a> Validator<'a> {
             Ok(Err(error)) if error.kind() != io::ErrorKind::NotFound => {}
             _ => drop(self.file(key, path)),
         }
-    }
-
-    /// Checks an SQL template, and returns its statements if they can be known before it runs.
-    pub fn statements(
-        &mut self,
-        key: &[&str],
-        source: &str,
-        connection: &str,
-        dialect: Option<impl Into<ScriptDialect>>,
-    ) -> Option<Vec<Statement>> {
-        let pieces = self.template(key, source);
-        if pieces.is_none() || branches_by_run(source) {
-            self.uses.found_tables.set_unknown("a template decides at run time what SQL runs");
-        }
-        let (pieces, dialect) = (pieces?, dialect?.into());
-        let pieces = self.without_sample_names(source, pieces, Piece::is_identifier);
-        let statements = sql::sample_statements(&pieces, dialect.lexing());
-        let statements = statements.map_err(|message| self.report(key, message)).ok()?;
-        self.uses.sql(connection, dialect, &pieces, &statements);
-        Some(statements)
-    }
-
-    /// Adds a table that a key names, perhaps by a template or as shards, to the task's lineage.
-    pub fn add_to_lineage(&mut self, connections: &[String], source: &str, access: Access) {
-        let pieces = self.scope.dry_run(source).ok().flatten();
-        let pieces = pieces.unwrap_or_else(|| vec![Piece::identifier(UNRESOLVED)]);
-        let pieces =
-            self.without_sample_names(source, pieces, |piece| matches!(piece, Piece::Value(_)));
-        let name: String = pieces.iter().map(Piece::to_string).collect();
-        let names = shard_names(&name).unwrap_or_else(|_| vec![name]);
-        // Of shards on several connections, each has only some.
-        let connections = match connections.len() > 1 && names.len() > 1 {
-            true => vec![None],
-            false => connections.iter().map(|name| Some(name.as_str())).collect(),
-        };
-        let (mut found, mut tables) = (FoundTables::default(), Vec::new());
-        for connection in connections {
-            tables.extend(names.iter().filter_map(|name| found.table(name, connection)));
-        }
-        let Lineage { reads, writes, .. } = &mut found.lineage;
-        *(if access == Access::Reads { reads } else { writes }) = tables;
-        self.uses.found_tables.add(found);
-    }
-
-    /// Adds the tables that a `where` condition reads to the task's lineage.
-    pub fn add_subqueries_to_lineage(&mut self, connection: &str, condition: &str) {
-        let scheme = self.context.connections[connection].scheme();
-        if let Ok(dialect) = Dialect::of_scheme(connection, scheme)
-            && condition.to_lowercase().contains("select")
-        {
-            // The condition's own problems are reported under its key.
-            let mut query = Self::new(self.action, self.context);
-            query.statements(
-                &[],
-                &format!("SELECT 1 WHERE {condition}"),
-                connection,
-                Some(dialect),
-            );
-            self.uses.found_tables.add(query.uses.found_tables);
-        }
-    }
-
-    /// Replaces each name that depends on the run, so that no table is named after a sample.
-    fn without_sample_names(
-        &self,
-        source: &str,
-        mut pieces: Vec<Piece>,
-        is_name: fn(&Piece) -> bool,
-    ) -> Vec<Piece> {
-        if pieces.iter().any(is_name) {
-            let varying = self.scope.varying(source, &pieces);
-            for (at, piece) in pieces.iter_mut().enumerate().filter(|(_, piece)| is_name(piece)) {
-                match &varying {
-                    Some(varying) if varying[at] => *piece = Piece::identifier(VARYING),
-                    Some(_) => {}
-                    None => *piece = Piece::identifier(UNRESOLVED),
-                }
-            }
-        }
-        pieces
     }
 
     /// Reads a project file, reporting any error.
@@ -342,8 +247,7 @@ impl<'a> Validator<'a> {
                 self.uses.secrets.push(source.clone());
             }
             let mut report = |message: String, hint: Option<String>| {
-                let key = vec!["env".to_owned(), name.clone()];
-                self.problems.push(Problem { key, message, hint });
+                self.problems.push(Problem::new(&["env", name], message, hint));
             };
             if !is_identifier(name) {
                 let hint = "use letters, digits and `_`, and start with a letter".to_owned();
@@ -354,7 +258,7 @@ impl<'a> Validator<'a> {
             } else if let EnvValue::Text(source) = value
                 && let Err(problem) = self.scope.dry_run(source)
             {
-                report(problem.message, problem.hint);
+                report(problem.to_string(), problem.hint);
             } else if let EnvValue::Secret(source) = value
                 && let Some(message) = secret_denial(source, connections, owner)
             {
@@ -362,11 +266,11 @@ impl<'a> Validator<'a> {
             }
         }
         for (name, _) in self.context.params.iter().filter(|(_, text)| text.contains("{{")) {
-            self.problems.push(Problem {
-                key: vec!["params".to_owned(), name.clone()],
-                message: "a parameter is plain text, not a template".to_owned(),
-                hint: Some("put the template where the value is used, or under `env`".to_owned()),
-            });
+            self.problems.push(Problem::new(
+                &["params", name],
+                "a parameter is plain text, not a template",
+                Some("put the template where the value is used, or under `env`".to_owned()),
+            ));
         }
         (self.problems, self.uses)
     }
