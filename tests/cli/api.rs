@@ -29,7 +29,7 @@ mod roles;
 mod secrets;
 mod sources;
 mod tables;
-mod tls;
 mod test_runs;
+mod tls;
 mod upgrading;
 mod volumes;

@@ -5,9 +5,19 @@ use std::process::Command;
 #[test]
 #[ignore = "needs Chromium and Node.js: run tests/services.sh"]
 fn the_pages_work_in_chromium() {
+    run(&["night", "authoring", "access"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and Node.js: run tests/services.sh"]
+fn drafts_are_checked_tested_and_merged_in_chromium() {
+    run(&["editing"]);
+}
+
+fn run(files: &[&str]) {
     let mut node = Command::new("node");
     node.args(["--test", "--test-concurrency=1", "--test-reporter=spec"]);
-    node.args(["night", "authoring", "access"].map(|name| format!("tests/browser/{name}.test.js")));
+    node.args(files.iter().map(|name| format!("tests/browser/{name}.test.js")));
     node.current_dir(env!("CARGO_MANIFEST_DIR")).env("LANDFALL", env!("CARGO_BIN_EXE_landfall"));
     let output = node.output().expect("node is on PATH");
     let report = String::from_utf8_lossy(&output.stdout);

@@ -31,7 +31,11 @@ pub fn incident(id: i64) -> Link {
     Link::new(t!("Incident {id}", id), path!("/incidents/{}", id))
 }
 
+/// A test run's files are not published, and have the negative of its id.
 pub fn release(id: i64) -> Link {
+    if id < 0 {
+        return Link::new(t!("Unpublished draft"), run(-id).href);
+    }
     Link::new(t!("Release {id}", id), path!("/releases/{}", id))
 }
 

@@ -1,30 +1,46 @@
-// The editor: a few files, checked by the service as they are typed.
+// The editor: a draft of a few files, checked by the service as it is typed.
 
+import { offerResolutions } from "./conflicts.js";
 import { update } from "./live.js";
+import { OpenFile, OpenFiles } from "./open-files.js";
 import { markup, request, tell } from "./requests.js";
+import { TestRun } from "./test-runs.js";
 import { t } from "./texts.js";
 
 const CHECK_AFTER = 500;
+const POLL_EVERY = 3000;
 
 export class Editor {
-  /** By path: its textarea, its tab, and its text in the release, or null if it is new. */
-  #files = new Map();
-  #shown;
+  #files;
+  #testRun;
+  /** The release that the files are from, and the path that the editor was opened on. */
+  #base;
+  #opened;
   #timer;
+  /** Counts the changes, so that the check of an earlier text is not shown. */
+  #revision = 0;
   #isChecking = false;
-  #isOutdated = false;
+  /** The last check's verdict as it was served, and the error if it got none. */
+  #served;
+  #error;
   #isPublished = false;
 
   constructor(root) {
     this.root = root;
     this.part = (selector) => root.querySelector(selector);
+    this.#base = Number(root.dataset.base);
+    this.#files = new OpenFiles(root, () => this.#changed());
+    this.#testRun = new TestRun(() => JSON.stringify(this.#draft()));
     for (const area of root.querySelectorAll("textarea")) {
-      this.#add(area.dataset.path, area.value, "new" in area.dataset);
+      const published = "new" in area.dataset ? null : area.value;
+      this.#files.add(new OpenFile(area.dataset.path, area.value, published));
       area.remove();
     }
-    this.#show(this.#files.keys().next().value);
+    this.#files.show(this.#files.all[0]);
+    this.#opened = this.#files.shown.path;
     this.#listen();
     this.#check();
+    this.#followProject();
   }
 
   #listen() {
@@ -32,16 +48,13 @@ export class Editor {
       event.preventDefault();
       this.#open(event.target);
     });
-    this.part(".removal").addEventListener("click", () => {
-      this.#shown.area.disabled = !this.#shown.area.disabled;
-      this.#changed();
-    });
     this.part(".notes").addEventListener("click", ({ target }) => {
-      if (target.matches("button")) this.#goTo(target.closest("li").dataset);
+      if (target.matches(".place")) this.#goTo(target.closest("li").dataset);
+      if (target.matches(".merge")) this.#merge();
     });
-    const isDrafts = ({ target }) => target.dataset.url.includes("/draft");
-    document.addEventListener("gather", (event) => {
-      if (isDrafts(event)) Object.assign(event.detail, this.#draft());
+    document.addEventListener("gather", ({ target: { dataset }, detail }) => {
+      if (dataset.url.endsWith("/draft/test")) Object.assign(detail, this.#draft());
+      else if (dataset.url.includes("/draft/")) Object.assign(detail, this.#draftToPublish());
     });
     document.addEventListener("done", ({ target }) => {
       this.#isPublished ||= target.dataset.url.endsWith("/publish");
@@ -51,124 +64,133 @@ export class Editor {
     });
   }
 
-  #add(path, text, isNew) {
-    const [area, tab] = [document.createElement("textarea"), document.createElement("button")];
-    Object.assign(area, { value: text, spellcheck: false, wrap: "off", ariaLabel: path });
-    Object.assign(area, { autocapitalize: "off", hidden: true });
-    Object.assign(tab, { type: "button", role: "tab" });
-    tab.addEventListener("click", () => this.#show(path));
-    area.addEventListener("input", () => this.#changed());
-    area.addEventListener("scroll", () => (this.part(".gutter").scrollTop = area.scrollTop));
-    area.addEventListener("keydown", keepIndent);
-    this.#files.set(path, { path, area, tab, original: isNew ? null : area.value });
-    this.part(".files").append(tab);
-    this.part(".sheet").append(area);
+  #draft(files = this.#files.all.filter((file) => file.isEdited)) {
+    const edits = files.map(({ path, text }) => ({ path, text }));
+    return { base: this.#base, edits: edits.sort((a, b) => (a.path < b.path ? -1 : 1)) };
+  }
+
+  #draftToPublish() {
+    return { ...this.#draft(), opened: this.#files.get(this.#opened)?.path };
   }
 
   async #open(form) {
     const path = form.elements.path.value.trim().replace(/^\.?\//, "");
-    tell(form);
-    try {
-      await this.#fetch(path);
+    if (await this.#show(path)) {
       form.reset();
+      this.#files.shown.area.focus();
+    }
+  }
+
+  async #goTo({ file, line = 1, column = 1 }) {
+    if (await this.#show(file)) this.#files.goTo(Number(line), Number(column));
+  }
+
+  /** Shows a file, opening it if need be, and returns whether that worked. */
+  async #show(path) {
+    tell(this.part(".opener"));
+    try {
+      while (!this.#files.get(path)) {
+        const [base, query] = [this.#base, new URLSearchParams({ path })];
+        const response = await request("GET", `/api/v1/releases/${base}/file?${query}`);
+        const { text } = await response.json();
+        // A merge may have moved the base meanwhile, or a second press have opened the file.
+        if (base !== this.#base || this.#files.get(path)) continue;
+        this.#files.add(new OpenFile(path, text, text));
+      }
+      this.#files.show(this.#files.get(path));
+      return true;
+    } catch (error) {
+      tell(this.part(".opener"), error);
+      return false;
+    }
+  }
+
+  /** Files that are open but not edited are merged too, since the base moves for all. */
+  async #merge() {
+    const describe = () => JSON.stringify(this.#draft(this.#files.all));
+    try {
+      const sent = describe();
+      const response = await request("POST", "/api/v1/draft/merge", JSON.parse(sent));
+      const { base, files } = await response.json();
+      // What was typed meanwhile is not in the reply.
+      if (sent !== describe()) return this.#merge();
+      for (const { path, text, published } of files) this.#files.get(path).load(text, published);
+      this.#base = base;
+      const link = document.querySelector("#heading a[href*='/releases/']");
+      for (const key of ["href", "textContent"]) link[key] = link[key].replace(/\d+$/, base);
+      const conflicted = files.find((file) => file.has_conflicts);
+      this.#files.show(conflicted ? this.#files.get(conflicted.path) : this.#files.shown);
+      const lines = conflicted?.text.split("\n") ?? [];
+      this.#files.goTo(lines.findIndex((line) => line.startsWith("<<<<<<< ")) + 1 || 1, 1);
       this.#changed();
     } catch (error) {
-      tell(form, error);
+      tell(this.root, error);
     }
-  }
-
-  async #fetch(path) {
-    if (!this.#files.has(path)) {
-      const query = new URLSearchParams({ path });
-      const url = `/api/v1/releases/${this.root.dataset.base}/file?${query}`;
-      const { text } = await (await request("GET", url)).json();
-      this.#add(path, text ?? "", text === null);
-    }
-    this.#show(path);
-  }
-
-  #show(path) {
-    this.#shown = this.#files.get(path);
-    this.#draw();
-  }
-
-  #draft() {
-    const all = [...this.#files.values()].filter(isEdited);
-    const edits = all.map((file) => ({ path: file.path, text: textOf(file) }));
-    return { base: Number(this.root.dataset.base), edits };
   }
 
   #changed() {
-    this.#draw();
-    // What was simulated is no longer what is typed.
+    this.#revision += 1;
+    this.#files.draw();
+    this.#testRun.draw();
+    // Whatever was said of the draft is no longer about what is typed.
+    if (this.#served !== null) this.part(".notes .judgement")?.replaceChildren(t("Checking…"));
+    this.#served = null;
+    this.root.querySelectorAll(".resolutions").forEach((buttons) => buttons.remove());
     document.querySelector("#effect-section .reply")?.replaceChildren();
+    const publishing = document.querySelector("#publish-section form");
+    if (publishing) tell(publishing);
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#check(), CHECK_AFTER);
     document.querySelector("#draft-section").ariaBusy = "true";
   }
 
-  #draw() {
-    for (const file of this.#files.values()) {
-      file.area.hidden = file !== this.#shown;
-      file.tab.ariaSelected = String(file === this.#shown);
-      file.tab.textContent = file.path + (isEdited(file) ? " •" : "");
-    }
-    const { area, path } = this.#shown;
-    this.part(".removal").textContent = area.disabled ? t("Keep this file") : t("Delete this file");
-    const gutter = this.part(".gutter");
-    const lines = area.value.split("\n").length;
-    while (gutter.children.length > lines) gutter.lastChild.remove();
-    while (gutter.children.length < lines) {
-      gutter.appendChild(document.createElement("div")).textContent = gutter.children.length;
-    }
-    for (const marked of gutter.querySelectorAll("[class]")) marked.removeAttribute("class");
-    for (const { dataset, className } of this.root.querySelectorAll(".problems li")) {
-      if (dataset.file === path) gutter.children[dataset.line - 1]?.classList.add(className);
-    }
-    gutter.scrollTop = area.scrollTop;
-  }
-
   async #check() {
     // In a large project a check takes seconds, so they are not left to pile up.
-    this.#isOutdated = this.#isChecking;
     if (this.#isChecking) return;
     this.#isChecking = true;
-    const section = document.querySelector("#draft-section");
-    const query = new URLSearchParams({ workflow: this.root.dataset.workflow });
-    let [sections, refusal] = [[], null];
+    const url = `/previews/draft?${new URLSearchParams({ workflow: this.root.dataset.workflow })}`;
+    const revision = this.#revision;
+    let [sections, error] = [[], null];
     try {
-      sections = await markup(await request("POST", `/previews/draft?${query}`, this.#draft()));
-    } catch (error) {
-      refusal = error;
+      sections = await markup(await request("POST", url, this.#draftToPublish()));
+    } catch (refusal) {
+      error = refusal;
     }
     this.#isChecking = false;
-    if (this.#isOutdated) return this.#check();
-    const [problems, ...rest] = sections;
-    this.part(".notes").replaceChildren(...(problems?.children ?? []));
-    update(section, rest);
+    if (revision !== this.#revision) return this.#check();
+    clearTimeout(this.#timer);
+    const [verdict, ...rest] = sections;
+    if (verdict?.outerHTML !== this.#served) {
+      this.#served = verdict?.outerHTML;
+      this.part(".notes").replaceChildren(...(verdict?.children ?? []));
+    }
+    offerResolutions(this.part(".notes").querySelectorAll("li"), this.#files);
+    const section = document.querySelector("#draft-section");
+    update(section, this.#testRun.keepAmong(rest));
     section.ariaBusy = "false";
-    tell(this.part(".opener"), refusal);
-    this.#draw();
+    this.#error = error;
+    tell(this.root, error);
+    this.#files.draw();
   }
 
-  async #goTo({ file, line = 1, column = 1 }) {
-    await this.#fetch(file).catch((error) => tell(this.part(".opener"), error));
-    const { area } = this.#shown;
-    const before = area.value.split("\n").slice(0, line - 1);
-    const at = before.reduce((sum, text) => sum + text.length + 1, column - 1);
-    area.focus();
-    area.setSelectionRange(at, at);
-    area.scrollTop = this.part(".gutter").firstChild.offsetHeight * (line - 5);
+  /** Checks again when the project changes under the draft, or a refusal may have passed. */
+  async #followProject() {
+    for (let seen = JSON.stringify([this.#base, null]); !this.#isPublished; ) {
+      await new Promise((resolve) => setTimeout(resolve, POLL_EVERY));
+      // After a 401, asking again would only fill the audit log.
+      if (document.hidden || this.#isChecking || this.#error?.status === 401) continue;
+      let state = seen;
+      try {
+        const { release, unpublished } = await (await request("GET", "/api/v1/status")).json();
+        state = JSON.stringify([release?.id, unpublished]);
+      } catch (error) {
+        // A check shows the error.
+        if (error.status === 401) state = null;
+      }
+      const hasFailed = this.#error?.status === 0 || this.#error?.status >= 500;
+      if (this.#isChecking || this.#isPublished) continue;
+      if (state !== seen || hasFailed || this.part("[data-passing]")) await this.#check();
+      seen = state;
+    }
   }
-}
-
-const textOf = ({ area }) => (area.disabled ? null : area.value);
-const isEdited = (file) => textOf(file) !== file.original;
-
-function keepIndent(event) {
-  if (event.key !== "Enter" || event.isComposing) return;
-  const { value, selectionStart } = event.target;
-  const [indent] = value.slice(0, selectionStart).split("\n").at(-1).match(/^[ \t]*/);
-  // Unlike a change of `value`, this can be undone.
-  if (document.execCommand("insertText", false, `\n${indent}`)) event.preventDefault();
 }

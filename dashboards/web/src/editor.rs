@@ -25,6 +25,9 @@ pub struct EditorFile {
 pub struct Problems {
     pub verdict: Line,
     pub all: Vec<Problem>,
+    pub needs_merge: bool,
+    /// Whether the verdict may change by itself, so that the editor should ask again.
+    pub may_pass: bool,
 }
 
 pub struct Problem {

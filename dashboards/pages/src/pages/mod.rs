@@ -4,6 +4,7 @@ mod access;
 mod accuracy;
 mod alerts;
 mod capacity;
+mod draft;
 mod editor;
 mod incidents;
 mod instance;
@@ -56,7 +57,7 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/access/tokens", page(access::tokens))
         .route("/access/users", page(access::users))
         .route("/access/audit", page(access::audit))
-        .route("/fragments/tests/{id}", fragment(instance::test_run))
+        .route("/fragments/tests/{id}", fragment(draft::test_run))
         .route("/fragments/releases/{id}", fragment(releases::changes))
         .route("/fragments/explanation/{workflow}/{task}", fragment(simulations::explain))
         .route("/fragments/review", fragment(review::answers))
@@ -68,7 +69,7 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/previews/draft/effect", preview(simulations::effect_of_draft))
         .route("/previews/clear", preview(operations::preview_clear))
         .route("/previews/backfill/{workflow}", preview(operations::preview_backfill))
-        .route("/previews/draft", preview(editor::check))
+        .route("/previews/draft", preview(draft::check))
         .route("/login", get(|uri: Uri| async move { html(access::login(&uri)) }))
         .route("/assets/{version}/{name}", get(serve_asset))
         .fallback_service(api.layer(from_fn_with_state(app.clone(), unknown_page)))

@@ -64,8 +64,7 @@ impl SchedulerState {
         let whole = WorkflowVersion::new(ReleaseKey::default(), &project, whole, &[]);
         let position = whole.position(&task).ok_or_else(|| Refusal::no_task(&workflow, &task))?;
         let written = &whole.workflow.tasks[position];
-        let typed = typed_outputs(&whole.workflow, written, &outputs)
-            .map_err(|cause| Refusal::Invalid(format!("outputs: {cause}")))?;
+        let typed = typed_outputs(&whole.workflow, written, &outputs).map_err(Refusal::Invalid)?;
         if let Some((variable, name)) =
             version.details(0).and_then(|details| project.real_password(details, &[]))
         {

@@ -77,16 +77,16 @@ fn stopped_edits<'a>(
     stopped.map(|path| {
         let runs_elsewhere = is_settings(path)
             || project.details.values().any(|details| names(&details.named_files, path));
-        let what = if is_settings(path) { "changes to `defaults` and `vars`" } else { "this edit" };
+        let effect = match is_settings(path) {
+            true => "is invalid, so it would not get changes to `defaults` and `vars`",
+            false => "is invalid, so it would not get this edit",
+        };
         Diagnostic {
             file: path.clone(),
             line: None,
             column: None,
             severity: if runs_elsewhere { Severity::Warning } else { Severity::Error },
-            message: format!(
-                "workflow `{}` is invalid, so it would not get {what}",
-                broken.workflow
-            ),
+            message: format!("workflow `{}` {effect}", broken.workflow),
             hint: Some(format!("fix {}; until then it runs as it last was valid", broken.file)),
         }
     })
