@@ -26,6 +26,7 @@ on_warehouses!([clickhouse: "clickhouse", clickhouse_chdb: "chdb"]:
     half_an_append_is_completed,
     what_cannot_be_safe_is_refused,
     replaces_of_one_partition_take_turns,
+    an_interrupted_replace_of_part_of_a_partition_deletes_nothing,
     a_replace_swaps_only_partitions_that_can_hold_no_other_rows
 );
 
@@ -261,6 +262,18 @@ async fn a_replace_swaps_only_partitions_that_can_hold_no_other_rows(kind: &str)
         );
         assert_eq!(databases.rows(kind, &query).await, [mutations]);
     }
+}
+
+async fn an_interrupted_replace_of_part_of_a_partition_deletes_nothing(kind: &str) {
+    let databases = &mut open(kind).await;
+    copy(kind, json!({"table": "t", "mode": "replace"})).run(databases).await;
+    *connect_flaky(databases, kind).await.lock().unwrap() = Some("ATTACH PARTITION");
+    let mut part = copy("flaky", json!({"table": "t", "mode": "replace", "where": "id = 1"}));
+    part.task["sync"]["from"]["where"] = json!("id = 1");
+    part.fail(databases, "flaky").await;
+    let mutations = "SELECT count() FROM system.mutations WHERE database = currentDatabase()";
+    assert_eq!(databases.rows(kind, mutations).await, ["0"]);
+    assert_eq!(contents(databases, kind, "t").await, "1|a 2|NULL 3|c");
 }
 
 async fn replaces_of_one_partition_take_turns(kind: &str) {

@@ -46,7 +46,7 @@ impl Publisher {
     pub async fn attach(&self, stage: &str) -> sqlx::Result<Vec<String>> {
         self.locked(async || {
             let (old, staged) = (self.partitions(&self.name).await?, self.partitions(stage).await?);
-            self.alter(stage, &staged, &Partitions::new()).await?;
+            self.alter(moves(stage, &staged, &Partitions::new())).await?;
             Ok(staged.into_iter().filter(|id| old.contains(id)).collect())
         })
         .await
@@ -72,7 +72,7 @@ impl Publisher {
                     return self.replace_rows(stage, &staged, scope).await;
                 }
             }
-            self.alter(stage, &staged, &replaced).await
+            self.alter(moves(stage, &staged, &replaced)).await
         })
         .await
     }
@@ -86,16 +86,17 @@ impl Publisher {
     }
 
     /// Swapping a partition would lose the other rows that reach it meanwhile, so this deletes. A
-    /// mutation changes only the parts that are older than it, so the new ones can follow at once.
+    /// mutation changes only the parts that are older than it, and the server creates it before it
+    /// attaches. So one ALTER does both, and a task that dies cannot leave only the deletion.
     async fn replace_rows(
         &self,
         stage: &str,
         staged: &Partitions,
         scope: &str,
     ) -> sqlx::Result<()> {
-        let table = DIALECT.table(&self.name);
-        self.run(&format!("ALTER TABLE {table} DELETE WHERE ifNull({scope}, 0)")).await?;
-        self.alter(stage, staged, &Partitions::new()).await?;
+        let mut changes = vec![format!("DELETE WHERE ifNull({scope}, 0)")];
+        changes.extend(moves(stage, staged, &Partitions::new()));
+        self.alter(changes).await?;
         let open = format!(
             "FROM system.mutations WHERE {} AND NOT is_done",
             is_table(&self.name, "table")
@@ -158,20 +159,7 @@ impl Publisher {
         Ok(self.run(&query).await?.concat().into_iter().collect())
     }
 
-    async fn alter(
-        &self,
-        stage: &str,
-        staged: &Partitions,
-        replaced: &Partitions,
-    ) -> sqlx::Result<()> {
-        let stage = DIALECT.table(stage);
-        let added = staged.iter().map(|id| {
-            let verb = if replaced.contains(id) { "REPLACE" } else { "ATTACH" };
-            format!("{verb} PARTITION ID '{id}' FROM {stage}")
-        });
-        let emptied = replaced.difference(staged);
-        let changes: Vec<_> =
-            added.chain(emptied.map(|id| format!("DROP PARTITION ID '{id}'"))).collect();
+    async fn alter(&self, changes: Vec<String>) -> sqlx::Result<()> {
         if !changes.is_empty() {
             self.run(&format!("ALTER TABLE {} {}", DIALECT.table(&self.name), changes.join(", ")))
                 .await?;
@@ -207,6 +195,17 @@ impl Publisher {
     fn lock_name(&self) -> String {
         format!("landfall_lock_{}", digest(&self.name.trim().rsplit('.').next()))
     }
+}
+
+/// Returns the commands of an ALTER that bring in the `staged` partitions in place of `replaced`.
+fn moves(stage: &str, staged: &Partitions, replaced: &Partitions) -> Vec<String> {
+    let stage = DIALECT.table(stage);
+    let added = staged.iter().map(|id| {
+        let verb = if replaced.contains(id) { "REPLACE" } else { "ATTACH" };
+        format!("{verb} PARTITION ID '{id}' FROM {stage}")
+    });
+    let emptied = replaced.difference(staged);
+    added.chain(emptied.map(|id| format!("DROP PARTITION ID '{id}'"))).collect()
 }
 
 /// Returns the condition on a system table's rows for the table `name`, which is in `column`.
