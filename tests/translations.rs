@@ -64,7 +64,7 @@ fn every_text_of_the_scripts_is_translated() {
 /// A reworded message would no longer match its pattern, and would be shown in English.
 #[test]
 fn the_words_of_every_pattern_are_still_in_the_source() {
-    let source = source(&["base", "tasks", "scheduler", "predictor", "server"], &["rs"]);
+    let source = source(&["base", "tasks", "scheduler", "predictor", "server", "src"], &["rs"]);
     let separator = Regex::new(r"\{\w+\}|[`;]").unwrap();
     let mut gone = Vec::new();
     for (english, chinese) in translations("alerting/locales/zh/messages.json") {

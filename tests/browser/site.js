@@ -46,11 +46,11 @@ export class Site {
   folder = fs.mkdtempSync(path.join(os.tmpdir(), "landfall-browser-"));
 
   /** `$HERE` in a file stands for the project's folder. The users are named after their roles. */
-  async start(files) {
+  async start(files, options = []) {
     const fixed = { "landfall.yaml": SETTINGS, ".landfallignore": "open*", "scratch.db": "" };
     for (const [name, text] of Object.entries({ ...fixed, ...files })) this.write(name, text);
     const env = { ...process.env, LANDFALL_ADMIN_TOKEN: ADMIN_TOKEN };
-    const words = ["serve", this.folder, "--listen", "127.0.0.1:0", "--drain", "1s"];
+    const words = ["serve", this.folder, "--listen", "127.0.0.1:0", "--drain", "1s", ...options];
     this.service = spawn(process.env.LANDFALL, words, { env, stdio: ["ignore", "ignore", "pipe"] });
     this.log = "";
     this.service.stderr.on("data", (text) => (this.log += text));

@@ -11,8 +11,8 @@ import { PASSWORD, Site, press, section, sees } from "./site.js";
 
 /** Names, units, and words that users type. */
 const UNTRANSLATED = `Landfall English SLA CPU CSV CST UTC Asia Shanghai API Markdown Prometheus
-  prometheus KiB MiB GiB admin viewer operator publisher local default shell yaml txt workflows landfall
-  workflow orders table ods task load never name value rerun confirm catch_up git`.split(/\s+/);
+  KiB MiB GiB admin viewer operator publisher local default shell yaml txt landfall clear
+  boost rerun confirm catch_up git`.split(/\s+/);
 
 const site = new Site();
 before(() => openShop(site));
@@ -34,11 +34,12 @@ async function inEachDialog(page, seen, look) {
   }
 }
 
-/** Also in tooltips and labels, but not in code, logs or what users have typed. */
+/** Also in tooltips and labels, but not in code, logs, the examples under fields, or what users have typed. */
 const englishWords = (page) =>
   page.evaluate(() => {
     const body = document.body.cloneNode(true);
-    const left = "code, pre, textarea, noscript, time small, dialog:not([open]), [role=tab]";
+    const left = `code, pre, textarea, noscript, time small, dialog:not([open]), [role=tab],
+      label small, #audit-section td:last-child`;
     body.querySelectorAll(left).forEach((it) => it.remove());
     const labels = [...body.querySelectorAll(":not(time)")].flatMap((it) =>
       ["title", "aria-label", "data-empty"].map((name) => it.getAttribute(name) ?? ""),
@@ -142,6 +143,12 @@ test("every control is reached by keyboard, and axe-core finds no serious fault"
   const stranger = await site.stranger();
   await stranger.goto("/login");
   await check(stranger);
+  await stranger.evaluate(() => {
+    const planted = document.querySelector("main").appendChild(document.createElement("button"));
+    planted.style.outline = "none";
+  });
+  assert.match((await seriousFaults(stranger)).join(), /button-name/);
+  assert.equal((await missedByKeyboard(stranger)).length, 1);
 
   const page = await site.visitor("admin");
   const look = async () => {

@@ -17,7 +17,7 @@ use serde_json::Value;
 const LANGUAGE_COOKIE: &str = "landfall_language";
 
 pub async fn in_visitors_language(
-    State(_app): State<App>,
+    State(app): State<App>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -34,7 +34,7 @@ pub async fn in_visitors_language(
         }
         response
     };
-    Visit { language, base_path: String::new() }.scope(respond).await
+    Visit { language, base_path: app.base_path().to_owned() }.scope(respond).await
 }
 
 fn chosen(headers: &HeaderMap) -> Language {

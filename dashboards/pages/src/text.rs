@@ -91,7 +91,11 @@ pub fn abridged(text: &str) -> String {
 
 /// Translates a message of the service, and gives it a capital and a full stop.
 pub fn sentence(text: &str) -> String {
-    t!("{sentence}.", sentence = capitalize(message(text).trim_end().trim_end_matches(['.', '。'])))
+    with_full_stop(&capitalize(&message(text)))
+}
+
+pub fn with_full_stop(text: &str) -> String {
+    t!("{sentence}.", sentence = text.trim_end().trim_end_matches(['.', '。']))
 }
 
 /// Renders text, with spans between backticks as code.

@@ -89,7 +89,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
 }
 
 pub fn cause(incident: &Incident) -> Line {
-    prose(localized(&incident.cause, &incident.cause_zh))
+    prose(&text::with_full_stop(localized(&incident.cause, &incident.cause_zh)))
 }
 
 fn localized<'a>(english: &'a str, chinese: &'a str) -> &'a str {

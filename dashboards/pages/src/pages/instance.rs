@@ -235,5 +235,5 @@ fn attempt_list(
         t!("Release"),
     ];
     let table = Block::table(headings, rows)?;
-    Some(Section::new("attempts", t!("Attempts")).with(table))
+    Some(Section::new("attempts", t!("list|Attempts")).with(table))
 }

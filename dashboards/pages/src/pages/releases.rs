@@ -5,7 +5,7 @@ use landfall_app::use_cases::releases::{get_release, list_releases};
 use landfall_app::use_cases::status::get_status;
 use landfall_app::{ErrorKind, Paging, Result};
 use landfall_web::{
-    Action, Block, Diff, Form, Line, Link, Page, Section, Tab, Then, Tone, spans, word,
+    Action, Block, Diff, Form, Line, Link, Page, Section, Tab, Then, Tone, message, spans, word,
 };
 
 use crate::links;
@@ -24,7 +24,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
             [is_current.then(|| Tone::Good.badge(t!("Current"))), problems].map(Line::from);
         [
             Line::joined([links::release(release.id).into(), Line::joined(badges, " ")], " "),
-            release.note.into(),
+            message(&release.note).into(),
             request.clock.format_text(&release.created_at),
             release.created_by.into(),
             (!is_current && request.can_publish()).then(|| roll_back(release.id)).into(),
@@ -50,8 +50,9 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     page.trail = vec![Link::new(t!("Releases"), "/releases")];
     page.state = is_current.then(|| Tone::Good.badge(t!("Current")));
     let created = request.clock.format_text(&release.created_at);
-    page.subtitle =
-        created.and(t!(" by {created_by}", created_by = release.created_by)).below(release.note);
+    page.subtitle = created
+        .and(t!(" by {created_by}", created_by = release.created_by))
+        .below(message(&release.note));
     page.actions = (!is_current && request.can_publish()).then(|| roll_back(release.id)).into();
     let problems =
         release.problems.into_iter().take(ROWS).map(|problem| Block::preformatted(problem.message));

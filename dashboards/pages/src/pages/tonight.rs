@@ -190,7 +190,7 @@ fn likely_failures(request: &PageRequest, live: &LiveForecast) -> Option<Section
         [
             truncated_list(tasks, 2),
             tone.badge(percent(risk.probability)).into(),
-            Line::from(text::capitalize(risk.cause.label())).below(text::prose(&message(evidence))),
+            Line::from(text::name(risk.cause.label())).below(text::prose(&message(evidence))),
             truncated_list(slas, 3),
         ]
     });

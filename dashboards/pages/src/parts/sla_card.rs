@@ -6,7 +6,7 @@ use landfall_web::{Axis, Badge, Line, Link, Mark, Paint, SlaCard, Tone, Track, l
 use crate::axes::at;
 use crate::links;
 use crate::page_request::PageRequest;
-use crate::text::{margin, muted, percent, prose, strong};
+use crate::text::{margin, muted, percent, prose, strong, with_full_stop};
 
 /// The share of a track that lies before the deadline. It is the same for all, so they line up.
 const BEFORE_DEADLINE: f64 = 0.66;
@@ -42,7 +42,7 @@ pub fn cause(cause: &RootCause) -> Line {
         cause.incident.map(|id| t_line!(" and {incident}", incident = links::incident(id.0)));
     t_line!(
         "{cause} See {root}{incident}.",
-        cause = prose(&localized(&cause.text)),
+        cause = prose(&with_full_stop(&localized(&cause.text))),
         root = root_link(cause),
         incident
     )
