@@ -37,8 +37,13 @@ const valid = (page) => notes(page).getByText("Valid", { exact: true });
 const newest = async () => (await site.api("GET releases")).items[0];
 const hasFocus = (locator) => locator.evaluate((it) => it === document.activeElement);
 
+/** By user, since a login takes longer than most of these tests. */
+const sessions = {};
+
 async function edit(workflow, user = "admin") {
-  const page = await site.visitor(user);
+  const storageState = sessions[user];
+  const page = await (storageState ? site.stranger({ storageState }) : site.visitor(user));
+  sessions[user] ??= await page.context().storageState();
   await page.goto(`/edit?workflow=${workflow}`);
   await notes(page).locator(".badge").waitFor();
   return page;

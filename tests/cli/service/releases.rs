@@ -2,7 +2,7 @@
 
 use landfall_engine::*;
 use landfall_model::state::InstanceState;
-use landfall_store::ReleaseKey;
+use landfall_store::{ReleaseKey, RunKey};
 
 use super::fixture::*;
 
@@ -172,4 +172,26 @@ async fn a_test_run_publishes_nothing_and_meets_no_dependency() {
     assert!(node.why(node.trigger("reader").await, "read").await.contains("has no run"));
     said(&node, "a").await;
     assert_eq!(node.project.journal(), ["draft", "real"]);
+}
+
+#[tokio::test]
+async fn files_derived_from_a_release_that_is_no_longer_current_are_refused() {
+    let node = TestNode::begin(Database::Sqlite, 1, "", &[&saying("a", "first")]).await;
+    for (word, is_accepted) in [("second", true), ("third", false)] {
+        node.project.define(&saying("a", word));
+        let replaces = Some(ReleaseKey(1));
+        let publication = Publication { replaces, ..Default::default() };
+        let published = node.engine().publish(admin(), &node.project.sources(), publication).await;
+        assert_eq!(published.is_ok(), is_accepted, "{published:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_worker_keeps_a_test_runs_files_while_they_are_in_use() {
+    let root = tempfile::tempdir().unwrap();
+    let folders = ["-7-100", "-8-100", "7-100"].map(|name| root.path().join(name));
+    folders.iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+    let in_use = [ReleaseKey::of_test_run(RunKey(7))];
+    ReleaseFolders::new(root.path().to_owned()).keep_only(in_use.into()).await;
+    assert_eq!(folders.map(|folder| folder.exists()), [true, false, false]);
 }
