@@ -116,7 +116,7 @@ async fn follow(
     }
     let killing = async {
         // This fails only if the run has just ended.
-        let _ = engine.submit(actor, Command::Kill { run: run.id, task: None }).await;
+        let _ = engine.submit(actor, Command::Kill { run: run.id, task: None, reason: None }).await;
         showing.await
     };
     tokio::select! {

@@ -68,7 +68,12 @@ fn list(remote: &Remote, query: &TableQuery) -> Result<Vec<Table>, Failure> {
     if let count @ 1.. = project.tables().unknown().len() {
         eprintln!("note: the SQL of {} was not understood in full", pluralize(count, "task"));
     }
-    Ok(query.select(project.tables()).map(Table::of).collect())
+    Ok(query
+        .select(project.tables())
+        .map_err(|error| anyhow::anyhow!(error.message))
+        .bad_input()?
+        .map(Table::of)
+        .collect())
 }
 
 fn detail(remote: &Remote, name: &str) -> Result<TableDetail, Failure> {

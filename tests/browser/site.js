@@ -118,6 +118,13 @@ export class Site {
     return page;
   }
 
+  /** As `visitor`, but it logs in only once for all tests, which saves each a second or two. */
+  async returning(user, options) {
+    this.sessions ??= {};
+    this.sessions[user] ??= await (await this.visitor(user)).context().storageState();
+    return this.stranger({ storageState: this.sessions[user], ...options });
+  }
+
   /** Closes every page, and fails if any has complained. */
   async settle() {
     await Promise.all(this.browser.contexts().map((context) => context.close()));

@@ -16,6 +16,7 @@ mod idempotency;
 mod incidents;
 mod merges;
 pub mod node;
+mod operating;
 mod operations;
 mod pauses;
 mod prefix;

@@ -14,6 +14,12 @@ fn drafts_are_checked_tested_and_merged_in_chromium() {
     run(&["editing"]);
 }
 
+#[test]
+#[ignore = "needs Chromium and Node.js: run tests/services.sh"]
+fn runs_are_operated_in_chromium() {
+    run(&["operating", "reading"]);
+}
+
 fn run(files: &[&str]) {
     let mut node = Command::new("node");
     node.args(["--test", "--test-concurrency=1", "--test-reporter=spec"]);

@@ -153,6 +153,18 @@ impl Store {
         query.then("ORDER BY id LIMIT ?", limit).all(&self.reader).await
     }
 
+    /// Returns the attempts of several tasks of a run in start order, up to the number `last`.
+    pub async fn attempts_of_tasks(
+        &self,
+        run: RunKey,
+        tasks: Vec<String>,
+        last: u32,
+    ) -> Result<Vec<Attempt>> {
+        let query = sql!("FROM attempts WHERE run = $1 AND number <= $2 AND task IN", run, last);
+        let query = query.selecting::<Attempt>().then(self.listed(), tasks);
+        query.followed_by(" ORDER BY id").all(&self.reader).await
+    }
+
     pub async fn running_attempts(&self) -> Result<Vec<Attempt>> {
         sql!("FROM attempts WHERE ended_at IS NULL").selecting::<Attempt>().all(&self.reader).await
     }

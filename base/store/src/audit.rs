@@ -29,6 +29,9 @@ record! {
 pub struct AuditFilter {
     pub actor: Option<String>,
     pub action: Option<String>,
+    /// A part of the actor, the action or the path, in any case. In a path, `workflow/task` also
+    /// matches `workflow/tasks/task`.
+    pub search: Option<String>,
     pub since: Option<Moment>,
     /// Whether the status is 400 or above.
     pub refused: Option<bool>,
@@ -65,12 +68,20 @@ impl Store {
         before: Option<AuditKey>,
         limit: u32,
     ) -> Result<Vec<AuditEntry>> {
-        let query = (sql!("FROM audit WHERE true").selecting::<AuditEntry>())
+        let searched = "coalesce(actor, '') || ' ' || action || ' ' || path || ' '
+                        || replace(path, '/tasks/', '/')";
+        let mut query = (sql!("FROM audit WHERE true").selecting::<AuditEntry>())
             .and("actor = ?", filter.actor.as_ref())
             .and("action = ?", filter.action.as_ref())
             .and("at >= ?", filter.since)
             .and("CASE WHEN status >= 400 THEN 1 ELSE 0 END = ?", filter.refused)
             .and("id < ?", before);
+        if let Some(text) = &filter.search {
+            let (found, plain) = self.contains(searched, text);
+            let (_, encoded) = self.contains(searched, &as_in_path(text));
+            query = query.then(&format!("AND ({found}"), plain);
+            query = query.then(&format!("OR {found})"), encoded);
+        }
         query.then("ORDER BY id DESC LIMIT ?", limit).all(&self.reader).await
     }
 
@@ -86,4 +97,13 @@ impl Store {
         while sql!(text, history_cutoff, BATCH_SIZE).run(&self.writer).await? > 0 {}
         Ok(())
     }
+}
+
+/// Paths are recorded as they were sent, so a name's spaces and other scripts are percent-encoded.
+fn as_in_path(text: &str) -> String {
+    let each = text.bytes().map(|byte| match byte.is_ascii_graphic() {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    });
+    each.collect()
 }

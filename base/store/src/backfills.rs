@@ -6,6 +6,7 @@ use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
+use crate::matching::id_list;
 use crate::statement::insert;
 use crate::{BackfillKey, Instance, ReleaseKey, Result, Run, RunKey, Store, instances};
 
@@ -70,11 +71,33 @@ impl Store {
         query.then("ORDER BY id DESC LIMIT ?", limit).all(&self.reader).await
     }
 
-    /// Counts a backfill's runs by state.
-    pub async fn backfill_progress(&self, id: BackfillKey) -> Result<Vec<(RunState, u32)>> {
-        let text = "SELECT state, count(*) FROM runs WHERE backfill = $1 GROUP BY state";
-        sql!(text, id).all(&self.reader).await
+    /// Counts each backfill's runs by state. A run that a later backfill took counts as it ended.
+    pub async fn backfill_progress(
+        &self,
+        backfills: &[BackfillKey],
+    ) -> Result<Vec<(BackfillKey, RunState, u32)>> {
+        let ids = self.listed_ids();
+        let text = format!(
+            "SELECT backfill, state, count(*)
+             FROM (SELECT backfill, state FROM runs WHERE backfill IN {ids}
+                   UNION ALL
+                   SELECT backfill, state FROM backfill_results WHERE backfill IN {ids}) counted
+             GROUP BY backfill, state"
+        );
+        sql!("").then(&text, id_list(backfills)).all(&self.reader).await
     }
+}
+
+/// Records how a run ended for its backfill, if it now passes to another.
+pub(crate) async fn keep_earlier_result(
+    connection: &mut AnyConnection,
+    run: RunKey,
+    next: BackfillKey,
+) -> Result<u64> {
+    let text = "INSERT INTO backfill_results (backfill, run, state)
+                SELECT backfill, id, state FROM runs WHERE id = $1 AND backfill <> $2
+                ON CONFLICT DO NOTHING";
+    sql!(text, run, next).run(connection).await
 }
 
 pub(crate) async fn put_undos(
@@ -95,10 +118,14 @@ pub(crate) async fn restore_run(
     run: &Run,
     instances: &[Instance],
 ) -> Result<u64> {
-    let text = "UPDATE runs SET release = $2, backfill = $3, state = $4, ended_at = $5
+    let text = "UPDATE runs SET release = $2, backfill = $3, state = $4, ended_at = $5,
+                                ran_for = $6
                 WHERE id = $1";
-    let update = sql!(text, run.id, run.release, run.backfill, run.state, run.ended_at);
+    let update =
+        sql!(text, run.id, run.release, run.backfill, run.state, run.ended_at, run.ran_for);
     update.run(&mut *connection).await?;
+    let text = "DELETE FROM backfill_results WHERE run = $1 AND backfill = $2";
+    sql!(text, run.id, run.backfill).run(&mut *connection).await?;
     delete_undo(connection, run.id).await?;
     instances::replace(connection, run.id, instances).await
 }

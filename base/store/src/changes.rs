@@ -4,7 +4,7 @@ use std::slice::from_ref;
 
 use jiff::civil::Date;
 use landfall_model::state::RunState;
-use landfall_model::time::Moment;
+use landfall_model::time::{Millis, Moment};
 use sqlx::AnyConnection;
 
 use crate::events::{self, PendingEvent, SeenEvent};
@@ -13,8 +13,8 @@ use crate::openlineage::{self, JobRunRecord, QueuedEvent};
 use crate::statement::insert;
 use crate::{
     Attempt, AttemptEnd, AttemptKey, Backfill, BackfillKey, BackfillUndo, Boost, CommandKey,
-    DryRun, Instance, InstanceProgress, LastKeys, LogChunk, MemoryPeak, Release, ReleaseFile,
-    ReleaseKey, Rename, Repair, RerunEdge, Result, Run, RunKey, Session, Stop, Store,
+    DryRun, Instance, InstanceProgress, Intervention, LastKeys, LogChunk, MemoryPeak, Release,
+    ReleaseFile, ReleaseKey, Rename, Repair, RerunEdge, Result, Run, RunKey, Session, Stop, Store,
     TaskCheckpoint, Term, TestInputs, VolumeAnomaly, WorkflowState, assignments, attempts,
     backfills, checkpoints, dry_runs, inbox, incidents, instances, logs, peaks, releases, renames,
     rerun_edges, retention, workflows,
@@ -69,6 +69,7 @@ pub enum Change {
         run: RunKey,
         release: ReleaseKey,
         backfill: Option<BackfillKey>,
+        ran_for: Option<Millis>,
         instances: Vec<Instance>,
     },
     StartRun(RunKey, Moment),
@@ -77,6 +78,11 @@ pub enum Change {
         run: RunKey,
         task: String,
         progress: InstanceProgress,
+    },
+    Intervene {
+        run: RunKey,
+        task: String,
+        intervention: Box<Intervention>,
     },
     /// Also marks the instance as running.
     StartAttempt(Attempt),
@@ -176,26 +182,37 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         Change::DeleteDryRun { request } => {
             sql!("DELETE FROM dry_runs WHERE request = $1", request).run(connection).await
         }
-        Change::ReopenRun { run, release, backfill, instances } => {
+        Change::ReopenRun { run, release, backfill, ran_for, instances } => {
+            if let Some(backfill) = backfill {
+                backfills::keep_earlier_result(connection, *run, *backfill).await?;
+            }
             let text = "UPDATE runs
-                        SET release = $2, backfill = $3, ended_at = NULL,
+                        SET release = $2, backfill = $3, ran_for = $4, ended_at = NULL,
                             state = CASE WHEN ended_at IS NULL THEN state ELSE 'waiting' END
                         WHERE id = $1";
-            sql!(text, run, release, backfill).run(&mut *connection).await?;
+            sql!(text, run, release, backfill, ran_for).run(&mut *connection).await?;
             instances::replace(connection, *run, instances).await
         }
         Change::StartRun(run, at) => {
-            let text = "UPDATE runs SET state = 'running', started_at = coalesce(started_at, $2)
+            let text = "UPDATE runs
+                        SET state = 'running', started_at = coalesce(started_at, $2),
+                            running_since = coalesce(running_since, $2)
                         WHERE id = $1";
             sql!(text, run, at).run(connection).await
         }
         Change::EndRun(run, state, at) => {
-            sql!("UPDATE runs SET state = $2, ended_at = $3 WHERE id = $1", run, state, at)
-                .run(connection)
-                .await
+            let text = "UPDATE runs
+                        SET state = $2, ended_at = $3, running_since = NULL,
+                            ran_for = coalesce(coalesce(ran_for, 0) + $3 - running_since, ran_for)
+                        WHERE id = $1";
+            sql!(text, run, state, at).run(connection).await
         }
         Change::SetInstance { run, task, progress } => {
             instances::set(connection, *run, task, *progress).await
+        }
+        Change::Intervene { run, task, intervention } => {
+            let text = "UPDATE instances SET intervention = $3 WHERE run = $1 AND task = $2";
+            sql!(text, run, task, *intervention).run(connection).await
         }
         Change::StartAttempt(attempt) => attempts::start(connection, attempt).await,
         Change::StopAttempt(id, stop) => attempts::stop(connection, *id, *stop).await,

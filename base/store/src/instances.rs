@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
 use crate::statement::insert;
-use crate::{Result, RunKey, Store};
+use crate::{Result, RunKey, Stop, Store};
 
 record! {
     pub struct Instance {
@@ -29,8 +29,22 @@ record! {
         /// observed run did not include the task, so that nothing chose to skip it.
         pub not_before: Option<Moment>,
         pub ended_at: Option<Moment>,
+        /// Boxed, since few of the instances in the leader's memory have one.
+        pub intervention: Option<Box<Intervention>>,
     }
 }
+
+/// The last kill or mark of an instance, unless it has been cleared since.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intervention {
+    /// A kill, or one of the marks.
+    pub action: Stop,
+    pub by: String,
+    pub at: Moment,
+    pub reason: Option<String>,
+}
+
+stored_as_json!(Box<Intervention>);
 
 /// The part of an instance that changes as it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +64,8 @@ pub struct InstanceFilter {
     pub task: Option<String>,
     pub state: Option<InstanceState>,
     pub owner: Option<String>,
+    /// A part of `workflow/task`, in any case.
+    pub search: Option<String>,
 }
 
 impl InstanceProgress {
@@ -93,6 +109,11 @@ impl Store {
             .and("task = ?", filter.task.as_ref())
             .and("state = ?", filter.state)
             .and("owner = ?", filter.owner.as_ref());
+        if let Some(text) = &filter.search {
+            let name = "(SELECT workflow FROM runs WHERE id = run) || '/' || task";
+            let (condition, pattern) = self.contains(name, text);
+            query = query.and(&condition, Some(pattern));
+        }
         if let Some((run, position)) = after {
             query = query.then("AND run <= ? AND (run < ?", run).then("OR position > ?)", position);
         }

@@ -48,6 +48,8 @@ pub struct OutcomeFilter {
     pub task: Option<String>,
     /// Any of these workflows and tasks.
     pub among: Option<Vec<(String, String)>>,
+    /// A part of `workflow/task`, in any case, and further tasks that match, named in that way.
+    pub search: Option<(String, Vec<String>)>,
     pub owner: Option<String>,
     pub scheduled_at: Option<Moment>,
     pub met: Option<bool>,
@@ -169,6 +171,12 @@ impl Store {
                 query = query.then(", (?,", workflow).then("?)", task);
             }
             query = query.followed_by(")");
+        }
+        if let Some((text, others)) = &filter.search {
+            let name = "workflow || '/' || task";
+            let (condition, pattern) = self.contains(name, text);
+            query = query.then(&format!("AND ({condition}"), pattern);
+            query = query.then(&format!("OR {name} IN {})", self.listed()), others);
         }
         if let Some((deadline, run, task)) = after {
             query = query.then("AND (deadline, run, task) < (?,", deadline).then("?,", run);

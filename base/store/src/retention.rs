@@ -88,6 +88,7 @@ pub(crate) async fn remove_run(connection: &mut AnyConnection, run: RunKey) -> R
         "DELETE FROM rerun_edges WHERE run = $1",
         "DELETE FROM test_inputs WHERE run = $1",
         "DELETE FROM backfill_undos WHERE run = $1",
+        "DELETE FROM backfill_results WHERE run = $1",
         "DELETE FROM logs WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM previews WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
         "DELETE FROM artifacts WHERE attempt IN (SELECT id FROM attempts WHERE run = $1)",
@@ -127,7 +128,8 @@ async fn remove_unused(connection: &mut AnyConnection, cutoffs: Cutoffs) -> Resu
     }
     let text = "DELETE FROM backfills
                 WHERE created_at < $1
-                  AND NOT EXISTS (SELECT 1 FROM runs WHERE backfill = backfills.id)";
+                  AND NOT EXISTS (SELECT 1 FROM runs WHERE backfill = backfills.id)
+                  AND NOT EXISTS (SELECT 1 FROM backfill_results WHERE backfill = backfills.id)";
     sql!(text, cutoffs.history).run(&mut *connection).await?;
     let text = "DELETE FROM workers
                 WHERE state IN ('stopped', 'lost')

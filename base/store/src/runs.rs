@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use jiff::civil::Date;
 use landfall_model::event::Event;
 use landfall_model::state::RunState;
-use landfall_model::time::{Moment, Tick};
+use landfall_model::time::{Millis, Moment, Tick};
 use serde::{Deserialize, Serialize};
 
 use crate::{BackfillKey, ReleaseKey, Result, RunKey, Store};
+
+const FEW_WORKFLOWS: usize = 50;
 
 /// Values that replace the tasks' own `params` in one run.
 pub type RunParams = BTreeMap<String, String>;
@@ -42,6 +44,10 @@ record! {
         pub events: Vec<Event>,
         /// The tick of the first run in the chain that started it. `sla.by` counts from there.
         pub cause_tick: Option<Moment>,
+        /// The first start of an attempt since the run was created or reopened, until it ends.
+        pub running_since: Option<Moment>,
+        /// How long the run had been running when it last ended. Read it by [`Run::duration`].
+        pub ran_for: Option<Millis>,
     }
 }
 
@@ -64,6 +70,8 @@ stored_by_name!(Origin);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunFilter {
     pub workflow: Option<String>,
+    /// Any of these workflows.
+    pub among: Option<Vec<String>>,
     pub state: Option<RunState>,
     /// If `None`, test runs are excluded.
     pub origin: Option<Origin>,
@@ -72,6 +80,8 @@ pub struct RunFilter {
     pub last_ds: Option<Date>,
     pub first_tick: Option<Moment>,
     pub last_tick: Option<Moment>,
+    /// List the latest business date first, instead of the newest run.
+    pub by_date: bool,
 }
 
 impl Origin {
@@ -89,6 +99,20 @@ impl Run {
 
     pub fn is_open(&self) -> bool {
         self.ended_at.is_none()
+    }
+
+    /// How long an ended run has run, without the time between an end and a later clear or mark.
+    pub fn duration(&self) -> Option<Millis> {
+        let ended_at = self.ended_at?;
+        self.ran_for.or_else(|| Some(ended_at - self.started_at?))
+    }
+
+    /// Does what [`Change::EndRun`](crate::Change::EndRun) does in the store.
+    pub fn end(&mut self, state: RunState, now: Moment) {
+        (self.state, self.ended_at) = (state, Some(now));
+        if let Some(since) = self.running_since.take() {
+            self.ran_for = Some(now + self.ran_for.unwrap_or_default() - since);
+        }
     }
 
     /// Whether an event of a backfill started it. It then has no SLAs, and a backfill's priority.
@@ -111,7 +135,7 @@ impl Store {
         sql!("FROM runs WHERE id = $1", id).selecting::<Run>().first(&self.reader).await
     }
 
-    /// Newest first.
+    /// Newest first, unless the filter says `by_date`.
     pub async fn runs(
         &self,
         filter: &RunFilter,
@@ -122,16 +146,30 @@ impl Store {
             Some(origin) => sql!("FROM runs WHERE origin = $1", origin),
             None => sql!("FROM runs WHERE origin <> 'test'"),
         };
+        let in_backfill = "id IN (SELECT id FROM runs WHERE backfill = ?
+                                  UNION SELECT run FROM backfill_results WHERE backfill = ?)";
+        // Among many workflows, reading the newest runs is faster than sorting all of theirs. The
+        // concatenation keeps the database off the index.
+        let is_broad = filter.among.as_ref().is_some_and(|among| among.len() > FEW_WORKFLOWS);
+        let name = if is_broad { "workflow || ''" } else { "workflow" };
+        let (follows, order) = match filter.by_date {
+            true => (
+                "(ds, tick, id) < (SELECT ds, tick, id FROM runs WHERE id = ?)",
+                "ORDER BY ds DESC, tick DESC, id DESC LIMIT ?",
+            ),
+            false => ("id < ?", "ORDER BY id DESC LIMIT ?"),
+        };
         let query = (query.selecting::<Run>())
             .and("workflow = ?", filter.workflow.as_ref())
+            .and(&format!("{name} IN {}", self.listed()), filter.among.as_ref())
             .and("state = ?", filter.state)
-            .and("backfill = ?", filter.backfill)
+            .and(in_backfill, filter.backfill)
             .and("ds >= ?", filter.first_ds)
             .and("ds <= ?", filter.last_ds)
             .and("tick >= ?", filter.first_tick)
             .and("tick <= ?", filter.last_tick)
-            .and("id < ?", before);
-        query.then("ORDER BY id DESC LIMIT ?", limit).all(&self.reader).await
+            .and(follows, before);
+        query.then(order, limit).all(&self.reader).await
     }
 
     /// Oldest first.
@@ -156,11 +194,9 @@ impl Store {
         sql!(text, since, due).selecting::<Run>().all(&self.reader).await
     }
 
-    /// Returns the run with the latest tick that was not skipped.
+    /// As [`Self::latest_runs`], for one workflow.
     pub async fn latest_run(&self, workflow: &str) -> Result<Option<Run>> {
-        let text = "FROM runs WHERE workflow = $1 AND origin <> 'test' AND state <> 'passed_over'
-                    ORDER BY tick DESC, id DESC LIMIT 1";
-        sql!(text, workflow).selecting::<Run>().first(&self.reader).await
+        Ok(self.latest_runs(vec![workflow.to_owned()]).await?.pop())
     }
 
     /// The workflows and ticks that a backfill has run before the schedule reached them.

@@ -15,7 +15,7 @@ use landfall_app::access::policy::{Effect, Needs, Viewer};
 use landfall_app::access::{Client, Role};
 use landfall_app::use_cases::releases::current_project;
 use landfall_app::use_cases::sessions::{Identity, get_identity, time_zone};
-use landfall_app::{App, AppError, Call, Context, Page, Paging, Result, now};
+use landfall_app::{App, AppError, Call, Context, Page, Paging, Result, Search, now};
 use landfall_project::Project;
 use landfall_web::{Block, Field, Line, Link};
 use serde::de::DeserializeOwned;
@@ -119,6 +119,15 @@ impl PageRequest {
     pub fn filled(&self, field: Field) -> Field {
         let value = self.query(field.name).unwrap_or("");
         field.value(value)
+    }
+
+    /// Shows an exact filter that a link has set, so that it is kept or can be emptied.
+    pub fn filled_if_set(&self, field: Field) -> Option<Field> {
+        self.query(field.name).map(|_| self.filled(field))
+    }
+
+    pub fn search(&self) -> Result<Option<Search>> {
+        Search::new(self.query("search"))
     }
 
     /// The page of a list that the query asks for.

@@ -7,9 +7,15 @@ import { t } from "./texts.js";
 
 /** The latest preview asked for by each form. An earlier one may be answered later. */
 const previews = new WeakMap();
+/** How long a preview waits for the next key. */
+const TYPING_PAUSE = 400;
 
 export function handleForms() {
-  addEventListener("pageshow", forgetFinishedChanges);
+  addEventListener("pageshow", ({ persisted }) => {
+    forgetFinishedChanges();
+    // After Back, a filter would still hold the choices that led away from this list.
+    if (persisted) for (const filter of document.querySelectorAll(".filter")) filter.reset();
+  });
   document.addEventListener("click", ({ target }) => {
     if (target.matches("[data-closes]")) target.closest("dialog").close();
     if (!target.matches("[data-opens]")) return;
@@ -20,8 +26,12 @@ export function handleForms() {
     target.nextElementSibling.showModal();
     if (form.dataset.preview) preview(form);
   });
+  // A text's `change` comes only with the click that leaves it, and would swallow that click.
+  document.addEventListener("input", ({ target }) => {
+    const isTyped = !target.matches("select, [type=checkbox]");
+    if (target.form?.dataset.preview) preview(target.form, isTyped ? TYPING_PAUSE : 0);
+  });
   document.addEventListener("change", ({ target }) => {
-    if (target.form?.dataset.preview) preview(target.form);
     if (target.matches(".filter select")) target.form.submit();
   });
   document.addEventListener("submit", (event) => {
@@ -64,13 +74,15 @@ function pair(line) {
   return [line.slice(0, at).trim(), line.slice(at + 1).trim()];
 }
 
-/** A form with a preview can be sent only while that preview is of its present values. */
-async function preview(form) {
+/** A form with a preview can be sent only while that is of its present values, and allows it. */
+async function preview(form, wait = 0) {
   const [place, button] = [form.querySelector(".preview"), form.querySelector(".buttons button")];
   const turn = {};
   previews.set(form, turn);
   button.disabled = true;
   place.ariaBusy = "true";
+  if (wait) await new Promise((resolve) => setTimeout(resolve, wait));
+  if (previews.get(form) !== turn) return;
   let [sections, refusal] = [[], null];
   try {
     if (form.checkValidity()) {
@@ -83,7 +95,14 @@ async function preview(form) {
   place.replaceChildren(...sections);
   place.ariaBusy = "false";
   tell(form, refusal);
-  button.disabled = Boolean(refusal) || sections.length === 0;
+  button.disabled = !canBeSent(form);
+}
+
+function canBeSent(form) {
+  const place = form.querySelector(":scope > .preview");
+  if (!place) return true;
+  const isShown = place.ariaBusy === "false" && place.childElementCount > 0;
+  return isShown && !place.querySelector("[data-bars-submit]");
 }
 
 async function submit(form) {
@@ -98,9 +117,11 @@ async function submit(form) {
     if (!["go", "reveal"].includes(form.dataset.then)) forgetFinishedChanges();
   } catch (error) {
     if (error.code === "preview_outdated") await preview(form);
+    // An earlier answer would pass for the answer to what was refused.
+    if (form.dataset.then === "show") form.querySelector(".reply").replaceChildren();
     tell(form, error);
   } finally {
-    button.disabled = false;
+    button.disabled = !canBeSent(form);
   }
 }
 

@@ -6,8 +6,6 @@ import { t } from "./texts.js";
 const LEAST_PAUSE = 3000;
 /** A pause is this many times what the last request took, so a tab costs the service little. */
 const REST = 20;
-// eslint-disable-next-line no-control-regex
-const COLOURS = /\x1b\[[0-9;?]*[A-Za-z]/g;
 const LONGEST_LOG = 2_000_000;
 
 /** Each section's HTML as it was served, before any script or person changed it. */
@@ -144,22 +142,35 @@ function wake(within, earlier) {
 
 /** Polls, since a reply that stayed open would take one of the browser's few connections. */
 async function follow(log) {
-  const decoder = new TextDecoder();
   let offset = Number(log.dataset.offset);
-  while (log.isConnected) {
-    const bytes = await request("GET", `${log.dataset.follow}?offset=${offset}`)
-      .then((response) => response.arrayBuffer())
-      .catch(() => new ArrayBuffer(0));
-    if (bytes.byteLength > 0) {
-      offset += bytes.byteLength;
-      const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
-      log.append(decoder.decode(bytes, { stream: true }).replace(COLOURS, ""));
-      if (log.textContent.length > LONGEST_LOG) {
-        log.textContent = log.textContent.slice(-LONGEST_LOG / 2);
-      }
-      if (isAtEnd) log.scrollTop = log.scrollHeight;
-    }
+  while (offset !== null) {
     await pause(1000);
     await visible();
+    if (!log.isConnected) return;
+    const part = await request("GET", `${log.dataset.follow}?offset=${offset}`)
+      .then((response) => response.json())
+      .catch(() => null);
+    if (part) {
+      extend(log, part);
+      offset = part.next;
+    }
   }
+}
+
+/** The service cleans the text, and sends an unfinished line again until it is complete. */
+function extend(log, { text, unfinished }) {
+  const earlier = log.querySelector(".unfinished");
+  if (!text && unfinished === (earlier?.textContent ?? "")) return;
+  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
+  earlier?.remove();
+  log.append(text);
+  if (log.textContent.length > LONGEST_LOG) {
+    // The cut must not leave the second half of a surrogate pair.
+    log.textContent = log.textContent.slice(-LONGEST_LOG / 2).replace(/^[\udc00-\udfff]/, "");
+  }
+  if (unfinished) {
+    const line = document.createElement("span");
+    log.append(Object.assign(line, { className: "unfinished", textContent: unfinished }));
+  }
+  if (isAtEnd) log.scrollTop = log.scrollHeight;
 }

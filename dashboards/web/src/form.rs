@@ -89,7 +89,7 @@ pub enum Input {
 #[derive(Template)]
 #[template(
     ext = "html",
-    source = r#"<form class="filter">{% for field in self.0 %}{{ field }}{% endfor %}<button>{{ crate::t("Filter") }}</button></form>"#
+    source = r#"<form class="filter" autocomplete="off">{% for field in self.0 %}{{ field }}{% endfor %}<button>{{ crate::t("Filter") }}</button></form>"#
 )]
 pub struct Filter(pub Vec<Field>);
 

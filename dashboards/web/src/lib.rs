@@ -31,7 +31,7 @@ pub use graph::{Graph, Node};
 pub use line::{Badge, Line, Link, Rendered, Span, Time, Tone};
 
 pub use page::{Block, Fragment, Log, Notice, Page, Section, Tab, Visitor};
-pub use table::{Facts, Grid, GridRow, Pager, Rows, Table, Tile};
+pub use table::{Facts, Grid, GridCounts, GridRow, Pager, Rows, Table, Tile};
 pub use track::{Lane, Mark, Paint, SlaCard, Timeline, Track};
 pub use visit::{Visit, address, language};
 

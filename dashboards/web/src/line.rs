@@ -19,6 +19,8 @@ pub enum Span {
     Button(Link),
     Time(Time),
     Badge(Badge),
+    /// A badge that leads to a path of this service.
+    BadgeLink(Badge, String),
     /// Another component, such as a button with its dialog.
     Rendered(Rendered),
     /// Smaller text on its own line.

@@ -63,6 +63,7 @@ pub struct Section {
     note: Line,
     is_half: bool,
     is_settled: bool,
+    bars_submit: bool,
     /// If set, the section is replaced only when this changes, so a script may add to it.
     version: Option<String>,
     blocks: Vec<Block>,
@@ -104,7 +105,9 @@ pub struct Notice {
 #[derive(Default)]
 pub struct Log {
     pub text: String,
-    /// The URL and offset from which to stream more output.
+    /// A last line that later output replaces.
+    pub unfinished: String,
+    /// The URL and offset from which to read more output.
     pub follow: Option<(String, u64)>,
 }
 
@@ -185,6 +188,11 @@ impl Section {
         Self { is_settled: true, ..self }
     }
 
+    /// In a form's preview: the form cannot be sent, since it would do nothing or be refused.
+    pub fn barring_submit_if(self, bars_submit: bool) -> Self {
+        Self { bars_submit, ..self }
+    }
+
     pub fn version(self, version: impl Display) -> Self {
         Self { version: Some(version.to_string()), ..self }
     }
@@ -238,6 +246,6 @@ impl Block {
     }
 
     pub fn preformatted(text: String) -> Self {
-        Self::Log(Log { text, follow: None })
+        Self::Log(Log { text, ..Log::default() })
     }
 }

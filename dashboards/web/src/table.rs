@@ -48,7 +48,14 @@ pub struct Tile {
 #[template(path = "grid.html")]
 pub struct Grid {
     pub runs: Vec<Link>,
+    pub counts: Vec<GridCounts>,
     pub rows: Vec<GridRow>,
+}
+
+/// For each run, a link to its tasks in one state, whose text is their number.
+pub struct GridCounts {
+    pub state: Badge,
+    pub cells: Vec<Option<Link>>,
 }
 
 pub struct GridRow {

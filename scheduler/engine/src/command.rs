@@ -19,6 +19,8 @@ use crate::observed::openlineage::JobRun;
 pub enum Command {
     /// `Run`.
     Trigger(Trigger),
+    /// `TriggerPreview`. Refused if the trigger would be.
+    PreviewTrigger(Trigger),
     /// `Received`. Files or webhook calls, each with a digest that is the same if it comes again.
     Receive { workflow: String, events: Vec<(String, EventKind)> },
     /// `Done`. No new run or attempt starts. Running attempts continue. A second pause
@@ -28,12 +30,14 @@ pub enum Command {
         #[serde(default)]
         terms: PauseTerms,
     },
-    /// `Done`. The workflow's `catch_up` setting decides which missed ticks run.
+    /// `Resumed`. The workflow's `catch_up` setting decides which missed ticks run.
     Resume { workflow: String },
+    /// `Resumed`. Changes nothing.
+    PreviewResume { workflow: String },
     /// `Affected`. Cancels one instance, or all unfinished instances of a run.
-    Kill { run: RunKey, task: Option<String> },
+    Kill { run: RunKey, task: Option<String>, reason: Option<String> },
     /// `Affected`. Sets an instance's final state, stopping any running attempt.
-    Mark { run: RunKey, task: String, state: Mark },
+    Mark { run: RunKey, task: String, state: Mark, reason: Option<String> },
     /// `Affected`, or `Previewed` after a dry run.
     Clear(Clear),
     /// `Backfill`.
@@ -46,6 +50,8 @@ pub enum Command {
     Publish { files: Vec<ReleaseFile>, publication: Publication },
     /// `Published`. Makes a new release with the files of an earlier one.
     Rollback { to: ReleaseKey },
+    /// `RollbackPreview`. Refused if the rollback would be.
+    PreviewRollback { to: ReleaseKey },
     /// `Run`. The files come from [`Engine::stage`](crate::Engine::stage), and are not published.
     Test { files: Vec<ReleaseFile>, trial: TestRunSpec },
     /// `Pushed`. Runs reported by another scheduler, through [`Engine::push`](crate::Engine::push).
@@ -121,7 +127,7 @@ pub struct Clear {
 #[serde(rename_all = "snake_case")]
 pub enum Runs {
     One(RunKey),
-    /// The run with the latest tick.
+    /// The run with the latest business date.
     Latest {
         workflow: String,
     },

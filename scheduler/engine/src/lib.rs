@@ -45,7 +45,7 @@ pub use host::host_name;
 pub use operations::release_digest;
 pub use queries::{LogPage, SlotUse, Status, WorkflowStatus};
 pub use releases::{DbtParser, LoadedRelease, ReleaseFolders, SecretFiles};
-pub use reply::{Affected, Effect, Published, Reply};
+pub use reply::{Affected, Effect, Published, Reply, Resumption, TriggerPreview};
 pub use service::Service;
 pub use settings::{Mode, Settings, Slots, WorkerSettings};
 pub use snapshot::{RecordedRun, Snapshot, WorkflowPause};

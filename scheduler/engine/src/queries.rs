@@ -9,7 +9,9 @@ use landfall_model::time::Moment;
 use landfall_project::Sources;
 use landfall_scheduler::dispatch::Progress;
 use landfall_spec::Preview;
-use landfall_store::{AttemptKey, Boost, Instance, Release, ReleaseKey, Run, RunKey, StoreError};
+use landfall_store::{
+    AttemptKey, Boost, Instance, OpenFailure, Release, ReleaseKey, Run, RunKey, StoreError,
+};
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
 
@@ -53,6 +55,8 @@ pub struct WorkflowStatus {
     pub waives_slas: bool,
     pub next_tick: Option<Moment>,
     pub latest_run: Option<Run>,
+    /// The latest business date first.
+    pub open_failures: Vec<OpenFailure>,
     /// If the workflow's file is invalid, the release whose version is used instead.
     pub kept_from: Option<ReleaseKey>,
     /// The scheduler that runs the workflow, if not Landfall.
@@ -90,14 +94,6 @@ impl Engine {
             queues,
             boosts: store.boosts(now()).await?,
         })
-    }
-
-    /// The current release's workflows by name, after the given one.
-    pub async fn workflows(&self, after: Option<&str>, limit: u32) -> Result<Vec<WorkflowStatus>> {
-        let Some(current) = self.current_release().await? else { return Ok(Vec::new()) };
-        let names = current.project.definitions.workflows.keys().map(String::as_str);
-        let names: Vec<_> = names.filter(|&name| Some(name) > after).take(limit as usize).collect();
-        self.describe(&current, &names).await
     }
 
     pub async fn workflow(&self, name: &str) -> Result<WorkflowStatus> {
@@ -231,6 +227,13 @@ impl Engine {
     ) -> Result<Vec<WorkflowStatus>> {
         let states = self.store().workflow_states().await?;
         let states: HashMap<&str, _> = states.iter().map(|state| (&*state.name, state)).collect();
+        let owned = || names.iter().map(|&name| name.to_owned()).collect();
+        let latest = self.store().latest_runs(owned()).await?.into_iter();
+        let mut latest: HashMap<_, _> = latest.map(|run| (run.workflow.clone(), run)).collect();
+        let mut failures = HashMap::<String, Vec<OpenFailure>>::new();
+        for failure in self.store().open_failures(owned()).await? {
+            failures.entry(failure.workflow.clone()).or_default().push(failure);
+        }
         let mut described = Vec::new();
         for &name in names {
             let workflow = current.version(name)?.workflow.clone();
@@ -254,7 +257,8 @@ impl Engine {
                 paused_until: state.and_then(|state| state.paused_until),
                 waives_slas: state.is_some_and(|state| state.waives_slas),
                 next_tick: { ticks }.find(|tick| !is_repeat(tick.ds)).map(|tick| tick.at),
-                latest_run: self.store().latest_run(name).await?,
+                latest_run: latest.remove(name),
+                open_failures: failures.remove(name).unwrap_or_default(),
                 source: workflow.observed.as_ref().map(|observed| observed.source.clone()),
                 kept_from: current.release.kept.get(name).copied(),
             });

@@ -1,9 +1,11 @@
 //! The leader's replies to applied commands.
 
+use std::collections::BTreeMap;
+
 use jiff::civil::Date;
 use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_store::{BackfillKey, Release, Run, RunKey};
+use landfall_store::{BackfillKey, Release, ReleaseKey, Run, RunKey};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -11,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub enum Reply {
     Done,
     Run(Run),
+    TriggerPreview(TriggerPreview),
+    Resumed(Resumption),
     Received {
         /// How many of the events were new.
         accepted: usize,
@@ -37,12 +41,52 @@ pub enum Reply {
         unconfirmed: Vec<String>,
         /// After a dry run, as in `Previewed`.
         preview: Option<String>,
+        /// This and `defaults` are as in a [`TriggerPreview`].
+        #[serde(default)]
+        is_held_by_pause: bool,
+        #[serde(default)]
+        defaults: BTreeMap<String, Vec<String>>,
     },
     Boosted {
         until: Moment,
     },
     Published(Published),
+    RollbackPreview {
+        current: ReleaseKey,
+        /// The current release has those files already.
+        is_unchanged: bool,
+        /// The workflows that get their earlier names back, by their current names.
+        renamed: BTreeMap<String, String>,
+    },
     Pushed(crate::observed::Pushed),
+}
+
+/// The run that a trigger would create.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TriggerPreview {
+    pub ds: Date,
+    pub period_start: Moment,
+    pub period_end: Moment,
+    pub tasks: usize,
+    /// Nothing of it would start until the workflow is resumed.
+    pub is_held_by_pause: bool,
+    /// Each parameter's distinct defaults, since two tasks may give it different ones.
+    pub defaults: BTreeMap<String, Vec<String>>,
+}
+
+/// What resuming a workflow does.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Resumption {
+    /// If false, nothing changes.
+    pub was_paused: bool,
+    /// The missed ticks that run now. This and `ticks_passed_over` count up to 100,000.
+    pub ticks_run: usize,
+    /// The missed ticks that `catch_up` leaves out.
+    pub ticks_passed_over: usize,
+    /// The runs that were open during the pause, and go on.
+    pub open_runs: usize,
+    /// The events that came during the pause, and now start runs.
+    pub events: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

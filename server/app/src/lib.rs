@@ -20,6 +20,7 @@ mod parse;
 mod post_mortem;
 mod public_url;
 pub mod records;
+mod search;
 mod sla_status_cache;
 pub mod use_cases;
 
@@ -31,3 +32,4 @@ pub use idempotency::{IDEMPOTENCY_HEADER, IdempotencyKey, new_idempotency_key};
 pub use landfall_engine::now;
 pub use paging::{MAX_PAGE_SIZE, Page, Paging};
 pub use public_url::PublicUrl;
+pub use search::Search;

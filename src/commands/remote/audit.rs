@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Only this action, such as trigger_run
     #[arg(long)]
     action: Option<String>,
+    /// Part of an actor, an action or a path, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// A time (local unless it has an offset), or a duration before now, such as 2h
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
@@ -32,13 +35,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { actor, action, since, refused, limit, remote } = arguments;
+    let Arguments { actor, action, search, since, refused, limit, remote } = arguments;
     let since = since.map(|text| match duration(&text) {
         Ok(length) => Ok(now() - length),
         Err(_) => moment("--since", &text, &TimeZone::system()),
     });
     let since = since.transpose()?.map(|since| since.rfc3339(&TimeZone::UTC));
-    let query = AuditQuery { actor, action, since, refused: refused.then_some(true) };
+    let query = AuditQuery { actor, action, search, since, refused: refused.then_some(true) };
     let entries = remote.connect()?.list(&["audit"], &query, Some(limit.limit))?;
     let header = ["TIME", "ACTOR", "TOKEN", "ADDRESS", "ACTION", "PATH", "STATUS", "DETAIL"];
     remote.format.list(&entries, header, |entry: &AuditEntry| {

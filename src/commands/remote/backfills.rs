@@ -5,6 +5,7 @@ use landfall_app::use_cases::backfills::{self as wire, Backfill, BackfillStart, 
 use landfall_app::use_cases::clear::Outcome;
 
 use super::clear::{RerunOptions, affected, with_preview_retry};
+use super::runs::paused_notice;
 use super::target;
 use crate::client::Remote;
 use crate::client::output::{Format, Limit, counts, optional_time, time};
@@ -87,11 +88,15 @@ pub fn start(arguments: Start) -> Result<(), Failure> {
             dry_run,
             preview: None,
         };
-        show_start(remote.format, &client.post(&["workflows", &workflow, "backfills"], &new)?)
+        show_start(
+            remote.format,
+            &workflow,
+            &client.post(&["workflows", &workflow, "backfills"], &new)?,
+        )
     })
 }
 
-fn show_start(format: Format, start: &BackfillStart) -> Result<(), Failure> {
+fn show_start(format: Format, workflow: &str, start: &BackfillStart) -> Result<(), Failure> {
     format.show(start, || {
         let name = start.id.map_or("Dry run".to_owned(), |id| format!("Backfill {id}"));
         let BackfillStart { reopened_runs: reopened, kept_runs: kept, .. } = start;
@@ -100,6 +105,10 @@ fn show_start(format: Format, start: &BackfillStart) -> Result<(), Failure> {
         let warning = match start.unconfirmed.join(", ") {
             tasks if tasks.is_empty() => tasks,
             tasks => format!("To run for a past date, these need --confirm: {tasks}\n"),
+        };
+        let warning = match start.held_by_pause {
+            true => format!("{warning}{}\n", paused_notice(workflow)),
+            false => warning,
         };
         format!("{name}: {new}, {reopened} to rerun, {kept} left as they are.\n{warning}\n{table}")
     })

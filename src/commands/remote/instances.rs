@@ -1,19 +1,20 @@
 //! `landfall instances`, `attempts`, `why`, `kill` and `mark`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use landfall_app::use_cases::attempts::{Attempt, AttemptQuery};
 use landfall_app::use_cases::clear::Outcome;
 use landfall_app::use_cases::forecast::Priority;
-use landfall_app::use_cases::instances::{self as wire, Instance, InstanceQuery, Marking};
+use landfall_app::use_cases::instances::{Instance, InstanceQuery};
+use landfall_app::use_cases::interventions::{self as wire, Intervention, Marking};
 use landfall_model::state::InstanceState;
 use landfall_model::time::Millis;
 
 use super::clear::affected;
-use super::target::{self, Name, Target, heading};
-use crate::client::output::{Limit, optional, optional_time, release, table, time};
+use super::target::{self, Name, Target, heading, shown_state};
+use crate::client::output::{Limit, counts, optional, optional_time, release, table, time};
 use crate::client::{Client, Remote};
 use crate::failure::Failure;
 
@@ -28,6 +29,9 @@ pub struct List {
     state: Option<InstanceState>,
     #[arg(long)]
     owner: Option<String>,
+    /// Part of a workflow/task, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     #[command(flatten)]
     limit: Limit,
     #[command(flatten)]
@@ -43,11 +47,25 @@ pub struct Targeted {
 }
 
 #[derive(Args)]
+pub struct Kill {
+    #[command(flatten)]
+    target: Target,
+    /// Why, for whoever looks at the task later
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args)]
 pub struct Mark {
     #[command(flatten)]
     target: Target,
     #[arg(long = "as", value_enum, value_name = "STATE")]
     state: MarkArgument,
+    /// Why, for whoever looks at the task later
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -59,9 +77,9 @@ enum MarkArgument {
     Skipped,
 }
 
-pub fn list(List { name, run, state, owner, limit, remote }: List) -> Result<(), Failure> {
+pub fn list(List { name, run, state, owner, search, limit, remote }: List) -> Result<(), Failure> {
     let (workflow, task) = name.map_or((None, None), |name| (Some(name.workflow), name.task));
-    let query = InstanceQuery { run, workflow, task, state, owner };
+    let query = InstanceQuery { run, workflow, task, state, owner, search };
     let instances = remote.connect()?.list(&["instances"], &query, Some(limit.limit))?;
     let header = ["RUN", "TASK", "DS", "STATE", "ATTEMPTS", "OWNER", "DEADLINE", "ENDED"];
     remote.format.list(&instances, header, |instance: &Instance| {
@@ -69,7 +87,7 @@ pub fn list(List { name, run, state, owner, limit, remote }: List) -> Result<(),
             instance.run.to_string(),
             format!("{}/{}", instance.workflow, instance.task),
             instance.ds.clone(),
-            instance.state.clone(),
+            shown_state(&instance.state, instance.stopping),
             instance.attempts.to_string(),
             optional(&instance.owner),
             optional_time(&instance.deadline),
@@ -135,11 +153,26 @@ pub fn why(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
             let ending = messages.get(&instance.task).filter(|_| instance.state == "failed");
             let why = instance.why.as_ref().map(|why| &why.message);
             let why = why.or(ending.and_then(|message| message.as_ref()));
+            let why = instance.intervention.as_ref().map(intervention).or(why.cloned());
             let promotion = promotions.get(&instance.task).map_or("", String::as_str);
-            [instance.task.clone(), instance.state.clone(), optional(&why) + promotion]
+            [
+                instance.task.clone(),
+                shown_state(&instance.state, instance.stopping),
+                optional(&why) + promotion,
+            ]
         });
-        format!("{}\n\n{}", heading(&run), table(["TASK", "STATE", "WHY"], rows))
+        let mut by_state = BTreeMap::<String, usize>::new();
+        instances.iter().for_each(|own| *by_state.entry(own.state.clone()).or_default() += 1);
+        let summary = (instances.len() > 1).then(|| format!("\nTasks: {}", counts(&by_state)));
+        let table = table(["TASK", "STATE", "WHY"], rows);
+        format!("{}{}\n\n{table}", heading(&run), summary.unwrap_or_default())
     })
+}
+
+fn intervention(Intervention { marked, by, at, reason }: &Intervention) -> String {
+    let action = if marked.is_some() { "marked" } else { "killed" };
+    let reason = reason.as_ref().map(|reason| format!(": {reason}"));
+    format!("{action} by {by} at {}{}", time(at), reason.unwrap_or_default())
 }
 
 /// Returns a note for each task that the forecast has promoted, if there is a forecast.
@@ -162,17 +195,17 @@ fn promotions(
     notes.collect()
 }
 
-pub fn kill(Targeted { target, remote }: Targeted) -> Result<(), Failure> {
-    let client = remote.connect()?;
+pub fn kill(Kill { target, reason, remote }: Kill) -> Result<(), Failure> {
+    let (client, body) = (remote.connect()?, wire::Kill { reason });
     let run = target.find_run(&client)?.id.to_string();
     let outcome: Outcome = match target.task() {
-        Some(task) => client.post_empty(&["runs", &run, "instances", task, "kill"])?,
-        None => client.post_empty(&["runs", &run, "kill"])?,
+        Some(task) => client.post(&["runs", &run, "instances", task, "kill"], &body)?,
+        None => client.post(&["runs", &run, "kill"], &body)?,
     };
     remote.format.show(&outcome, || affected(&outcome.affected))
 }
 
-pub fn mark(Mark { target, state, remote }: Mark) -> Result<(), Failure> {
+pub fn mark(Mark { target, state, reason, remote }: Mark) -> Result<(), Failure> {
     let (task, client) = (target.required_task()?, remote.connect()?);
     let run = target.find_run(&client)?.id.to_string();
     let state = match state {
@@ -181,6 +214,6 @@ pub fn mark(Mark { target, state, remote }: Mark) -> Result<(), Failure> {
         MarkArgument::Skipped => wire::Mark::Skipped,
     };
     let path = ["runs", &run, "instances", task, "mark"];
-    let outcome: Outcome = client.post(&path, &Marking { state })?;
+    let outcome: Outcome = client.post(&path, &Marking { state, reason })?;
     remote.format.show(&outcome, || affected(&outcome.affected))
 }

@@ -55,9 +55,9 @@ pub enum Command {
     /// Stop a workflow from starting new runs and tasks
     Pause(workflows::Pause),
     /// Resume a paused workflow
-    Resume(workflows::Switch),
+    Resume(workflows::Resume),
     /// Cancel a run, or one task of it
-    Kill(instances::Targeted),
+    Kill(instances::Kill),
     /// Mark a task as succeeded, failed or skipped without running it
     Mark(instances::Mark),
     /// Run tasks again, and with --downstream all that depends on them

@@ -20,6 +20,9 @@ pub struct Arguments {
     table: Option<String>,
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
+    /// Part of a workflow/task or of a table's name, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// List only missed SLAs
     #[arg(long)]
     missed: bool,
@@ -30,9 +33,10 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { workflow, task, table, owner, missed, limit, remote } = arguments;
+    let Arguments { workflow, task, table, owner, search, missed, limit, remote } = arguments;
     let met = missed.then_some(false);
-    let query = OutcomeQuery { workflow, task, table, owner, met, ..OutcomeQuery::default() };
+    let query =
+        OutcomeQuery { workflow, task, table, owner, search, met, ..OutcomeQuery::default() };
     let page =
         remote.connect()?.list::<SlaOutcome>(&["sla-outcomes"], &query, Some(limit.limit))?;
     let header = [

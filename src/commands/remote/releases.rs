@@ -6,6 +6,7 @@ use anyhow::anyhow;
 use clap::{Args, Subcommand};
 use landfall_app::use_cases::questions::{WhatIf, WhatIfPublished};
 use landfall_app::use_cases::releases::{Publication, Published, Release, ReleaseFile, Upload};
+use landfall_app::use_cases::rollback::{self as wire, RollbackEffect, RolledBack};
 use landfall_project::Project;
 
 use crate::client::output::{Limit, fields, optional, time};
@@ -58,6 +59,9 @@ enum Action {
 pub struct Rollback {
     /// The release to go back to
     release: i64,
+    /// Show what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -85,10 +89,26 @@ pub fn publish(
     }
 }
 
-pub fn roll_back(Rollback { release, remote }: Rollback) -> Result<(), Failure> {
-    let client = remote.connect()?;
-    let published = client.post_empty(&["releases", &release.to_string(), "rollback"])?;
-    remote.format.show(&published, || announcement(&published, &client))
+pub fn roll_back(Rollback { release, dry_run, remote }: Rollback) -> Result<(), Failure> {
+    let (client, body) = (remote.connect()?, wire::Rollback { dry_run });
+    let reply: RolledBack = client.post(&["releases", &release.to_string(), "rollback"], &body)?;
+    remote.format.show(&reply, || match reply.effect.as_ref().filter(|effect| !effect.unchanged) {
+        Some(effect) => format!("Nothing was published.\n\n{}", rollback_effect(effect)),
+        None => announcement(&reply.published, &client),
+    })
+}
+
+fn rollback_effect(effect: &RollbackEffect) -> String {
+    let renamed = effect.renamed.iter().map(|(now, earlier)| format!("{now} to {earlier}"));
+    fields([
+        ("Workflows removed", effect.removed.join(", ")),
+        ("Workflows added", effect.added.join(", ")),
+        ("Workflows changed", effect.changed.join(", ")),
+        ("Workflows renamed", renamed.collect::<Vec<_>>().join(", ")),
+        ("Tasks removed", effect.removed_tasks.join(", ")),
+        ("Settings changed", effect.settings.join(", ")),
+        ("Files changed", effect.files.len().to_string()),
+    ])
 }
 
 pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure> {

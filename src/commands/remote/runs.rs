@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use clap::Args;
 use landfall_app::use_cases::attempts::Attempt;
-use landfall_app::use_cases::runs::{self as wire, Run, RunQuery};
+use landfall_app::use_cases::runs::{self as wire, Parameter, Run, RunQuery, TriggerPreview};
 use landfall_engine::backfill_skipped_command;
 use landfall_model::state::RunState;
 use landfall_store::Origin;
 
-use super::target::{self, heading};
+use super::target::{self, heading, shown_state};
 use crate::client::Remote;
 use crate::client::output::{Limit, optional_time, release, time};
 use crate::failure::Failure;
 use crate::prediction_text::printable;
+use crate::project_folder::pluralize;
 use crate::run_parameters::RunParameters;
 
 const FAILURE_POLL_INTERVAL: Duration = Duration::from_secs(5);
@@ -25,6 +26,9 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub struct List {
     #[arg(value_parser = target::workflow)]
     workflow: Option<String>,
+    /// Part of a workflow's name or of a workflow/task, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// waiting, running, success, failed, cancelled or passed_over
     #[arg(long)]
     state: Option<RunState>,
@@ -40,6 +44,9 @@ pub struct List {
     /// The last business date
     #[arg(long, value_name = "DATE")]
     to: Option<String>,
+    /// List the latest business date first, instead of the newest run
+    #[arg(long)]
+    by_date: bool,
     #[command(flatten)]
     limit: Limit,
     #[command(flatten)]
@@ -61,13 +68,18 @@ pub struct Trigger {
     /// Wait for the run to end, and exit with 1 unless it succeeds
     #[arg(long)]
     wait: bool,
+    /// Show what would happen, and change nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
     #[command(flatten)]
     remote: Remote,
 }
 
 pub fn list(arguments: List) -> Result<(), Failure> {
-    let List { workflow, state, origin, backfill, from, to, limit, remote } = arguments;
-    let query = RunQuery { workflow, state, origin, backfill, from, to };
+    let List { workflow, search, state, origin, backfill, from, to, by_date, limit, remote } =
+        arguments;
+    let by_date = by_date.then_some(true);
+    let query = RunQuery { workflow, search, state, origin, backfill, from, to, by_date };
     let runs = remote.connect()?.list(&["runs"], &query, Some(limit.limit))?;
     let header = ["RUN", "WORKFLOW", "DS", "STATE", "ORIGIN", "RELEASE", "TICK", "ENDED"];
     remote.format.list(&runs, header, |run: &Run| {
@@ -75,7 +87,7 @@ pub fn list(arguments: List) -> Result<(), Failure> {
             run.id.to_string(),
             run.workflow.clone(),
             run.ds.clone(),
-            run.state.clone(),
+            shown_state(&run.state, run.stopping),
             run.started_by.clone().unwrap_or_else(|| run.origin.clone()),
             release(run.release),
             time(&run.scheduled_at),
@@ -93,9 +105,13 @@ pub fn list(arguments: List) -> Result<(), Failure> {
 }
 
 pub fn trigger(arguments: Trigger) -> Result<(), Failure> {
-    let Trigger { workflow, ds, params, alone, wait, remote } = arguments;
-    let trigger = wire::Trigger { ds, params: params.into_map(), alone };
+    let Trigger { workflow, ds, params, alone, wait, dry_run, remote } = arguments;
+    let trigger = wire::Trigger { ds, params: params.into_map(), alone, dry_run };
     let client = remote.connect()?;
+    if dry_run {
+        let preview = client.post(&["workflows", &workflow, "runs"], &trigger)?;
+        return remote.format.show(&preview, || describe(&workflow, &preview));
+    }
     let mut run: Run = client.post(&["workflows", &workflow, "runs"], &trigger)?;
     let (id, mut pause) = (run.id.to_string(), Duration::from_millis(25));
     if wait {
@@ -128,4 +144,22 @@ pub fn trigger(arguments: Trigger) -> Result<(), Failure> {
         return Err(anyhow!("run {id} did not succeed; see `landfall attempts --run {id}`").into());
     }
     Ok(())
+}
+
+fn describe(workflow: &str, preview: &TriggerPreview) -> String {
+    let TriggerPreview { ds, period_start, period_end, tasks, .. } = preview;
+    let (tasks, from, to) = (pluralize(*tasks, "task"), time(period_start), time(period_end));
+    let mut lines = vec![format!("Dry run: {tasks} of {workflow} for {ds}, from {from} to {to}.")];
+    lines.extend(preview.held_by_pause.then(|| paused_notice(workflow)));
+    let existing = preview.existing.iter();
+    lines.extend(existing.map(|run| format!("Run {} has that date: {}.", run.id, run.state)));
+    lines.extend(preview.params.iter().map(|Parameter { name, defaults, value }| match value {
+        Some(value) => printable(&format!("{name}={value}")),
+        None => printable(&format!("{name}={} (default)", defaults.join(" or "))),
+    }));
+    lines.join("\n")
+}
+
+pub(super) fn paused_notice(workflow: &str) -> String {
+    format!("{workflow} is paused, so nothing starts until it is resumed.")
 }

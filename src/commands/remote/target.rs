@@ -20,7 +20,7 @@ pub struct Target {
     /// A workflow, or a task of one
     #[arg(value_name = "WORKFLOW[/TASK]", value_parser = name, required_unless_present = "run")]
     pub name: Option<Name>,
-    /// The run with this id [default: the workflow's latest]
+    /// The run with this id [default: the one with the workflow's latest business date]
     #[arg(long, value_name = "ID")]
     pub run: Option<i64>,
     /// The run with this business date
@@ -100,11 +100,16 @@ impl Target {
 
 /// Returns a line that identifies the run.
 pub fn heading(run: &Run) -> String {
-    let Run { id, workflow, ds, state, scheduled_at, .. } = run;
+    let Run { id, workflow, ds, scheduled_at, .. } = run;
+    let state = shown_state(&run.state, run.stopping);
     let cause = run.started_by.as_ref().map(|event| format!("\nStarted by {}", printable(event)));
     format!(
         "Run {id} of {workflow} for {ds} (tick {}): {state}{}",
         time(scheduled_at),
         cause.unwrap_or_default()
     )
+}
+
+pub fn shown_state(state: &str, is_stopping: bool) -> String {
+    if is_stopping { "stopping" } else { state }.to_owned()
 }

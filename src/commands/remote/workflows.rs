@@ -2,19 +2,25 @@
 
 use anyhow::Context as _;
 use clap::Args;
-use landfall_app::use_cases::workflows::{self as wire, NewBoost, NewPause, Task, Workflow};
+use landfall_app::use_cases::workflows::{
+    self as wire, NewBoost, NewPause, Resumed, Resumption, Task, Workflow, WorkflowQuery,
+};
 use reqwest::Method;
 
-use super::target::{self, Name};
+use super::target::{self, Name, shown_state};
 use crate::client::Remote;
 use crate::client::output::{optional, optional_time, time};
 use crate::failure::{BadInput as _, Failure};
+use crate::project_folder::pluralize;
 
 #[derive(Args)]
 pub struct List {
     /// List this workflow's tasks
     #[arg(value_parser = target::workflow)]
     workflow: Option<String>,
+    /// Part of a workflow's name or of a workflow/task, in any case
+    #[arg(long, value_name = "TEXT", conflicts_with = "workflow")]
+    search: Option<String>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -25,6 +31,15 @@ pub struct Switch {
     workflow: String,
     #[command(flatten)]
     remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    #[command(flatten)]
+    target: Switch,
+    /// Show what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(Args)]
@@ -53,7 +68,7 @@ pub struct Boost {
     remote: Remote,
 }
 
-pub fn list(List { workflow, remote }: List) -> Result<(), Failure> {
+pub fn list(List { workflow, search, remote }: List) -> Result<(), Failure> {
     let client = remote.connect()?;
     if let Some(name) = workflow {
         let tasks = client.list(&["workflows", &name, "tasks"], &(), None)?;
@@ -69,9 +84,16 @@ pub fn list(List { workflow, remote }: List) -> Result<(), Failure> {
             ]
         });
     }
-    let header = ["WORKFLOW", "OWNER", "TASKS", "LATEST RUN", "NEXT TICK", "SCHEDULE"];
-    remote.format.list(&client.list(&["workflows"], &(), None)?, header, |workflow: &Workflow| {
-        let latest = workflow.latest_run.as_ref().map(|run| format!("{} {}", run.ds, run.state));
+    let header = ["WORKFLOW", "OWNER", "TASKS", "LATEST RUN", "FAILED", "NEXT TICK", "SCHEDULE"];
+    let workflows = client.list(&["workflows"], &WorkflowQuery { search }, None)?;
+    remote.format.list(&workflows, header, |workflow: &Workflow| {
+        let latest = workflow.latest_run.as_ref();
+        let latest =
+            latest.map(|run| format!("{} {}", run.ds, shown_state(&run.state, run.stopping)));
+        let failed = workflow.failed_runs.first().map(|run| match workflow.open_failures {
+            ..=1 => run.ds.clone(),
+            count => format!("{} and {} more", run.ds, count - 1),
+        });
         let source = workflow.source.as_ref().map(|source| format!(" (in {source})"));
         let kept = workflow.kept_from.map(|release| format!(" (invalid; as in release {release})"));
         [
@@ -79,6 +101,7 @@ pub fn list(List { workflow, remote }: List) -> Result<(), Failure> {
             optional(&workflow.owner),
             workflow.tasks.to_string(),
             optional(&latest),
+            optional(&failed),
             if workflow.paused { "paused".to_owned() } else { optional_time(&workflow.next_tick) },
             workflow.schedule.clone(),
         ]
@@ -96,11 +119,23 @@ pub fn pause(Pause { target, duration, waive_slas }: Pause) -> Result<(), Failur
     })
 }
 
-pub fn resume(Switch { workflow, remote }: Switch) -> Result<(), Failure> {
-    let workflow: Workflow = remote.connect()?.post_empty(&["workflows", &workflow, "resume"])?;
-    remote.format.show(&workflow, || match &workflow.next_tick {
-        Some(tick) => format!("Resumed {}. It ticks at {}.", workflow.name, time(tick)),
-        None => format!("Resumed {}.", workflow.name),
+pub fn resume(Resume { target, dry_run }: Resume) -> Result<(), Failure> {
+    let (Switch { workflow, remote }, body) = (target, wire::Resume { dry_run });
+    let resumed: Resumed = remote.connect()?.post(&["workflows", &workflow, "resume"], &body)?;
+    remote.format.show(&resumed, || {
+        let Resumption { was_paused, ticks_run, ticks_passed_over, .. } = resumed.effect;
+        let opening = match (was_paused, dry_run) {
+            (false, _) => format!("{workflow} is not paused."),
+            (true, true) => format!("Dry run: {workflow} is still paused."),
+            (true, false) => format!("Resumed {workflow}."),
+        };
+        let next = resumed.workflow.next_tick.as_ref();
+        let next = next.map(|tick| format!(" It ticks at {}.", time(tick)));
+        let missed = (ticks_run + ticks_passed_over > 0).then(|| {
+            let missed = pluralize(ticks_run + ticks_passed_over, "missed tick");
+            format!("\n{missed}: {ticks_run} to run, {ticks_passed_over} passed over.")
+        });
+        opening + &next.unwrap_or_default() + &missed.unwrap_or_default()
     })
 }
 

@@ -116,7 +116,7 @@ fn a_bad_request_gets_json_that_names_the_cause() {
         ("POST clear?dry_run=true", "{}", 400, "unknown query parameter `dry_run`"),
         ("POST clear", r#"{"workflow": "orders"}"#, 400, "`workflow` and `from`"),
         ("GET runs?state=done", "", 400, "state: unknown variant `done`"),
-        ("GET runs?stat=failed", "", 400, "this route takes workflow, state"),
+        ("GET runs?stat=failed", "", 400, "this route takes workflow, search, state"),
         ("GET runs?limit=0", "", 400, "from 1 to 1000"),
         ("GET runs?limit=-1", "", 400, "limit"),
         ("GET runs?cursor=zz", "", 400, "cursor"),

@@ -61,7 +61,8 @@ fn tables_and_ends_start_runs_for_the_date_of_their_cause() {
     node.output("pause sales");
     node.ask("POST clear", json!({"run": 1, "tasks": ["load"]}));
     eventually_blocking("a paused run", || {
-        node.output("why sales").contains("is paused").then_some(())
+        let newest = node.json("runs sales")[0]["id"].take();
+        node.output(&format!("why --run {newest}")).contains("is paused").then_some(())
     });
     node.output("resume sales");
     ended_runs(&node, "mail", 3);

@@ -50,7 +50,8 @@ async fn a_backfill_makes_what_is_missing_and_treats_the_rest_as_told(database: 
     assert_eq!(backfill(4, Existing::Rerun, false).await, [2, 0, 0]);
     assert_eq!(backfill(5, Existing::Keep, false).await, [1, 0, 2]);
     let run = node.runs("daily").await[1].id;
-    node.submit(Command::Mark { run, task: "load".into(), state: Mark::Failed }).await;
+    node.submit(Command::Mark { run, task: "load".into(), state: Mark::Failed, reason: None })
+        .await;
     assert_eq!(backfill(5, Existing::Failed, false).await, [0, 1, 2]);
     assert_eq!(backfill(4, Existing::Rerun, false).await, [0, 2, 0]);
     let expected = [3, 4, 5, 4, 3, 4].map(|days| format!("daily/load {}", days_ago(days)));

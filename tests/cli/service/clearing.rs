@@ -174,8 +174,13 @@ tasks:
     node.submit(Command::Backfill(Backfill::of("total", days_ago(6), days_ago(4)))).await;
     let runs = node.runs("total").await;
     for task in ["add", "open"] {
-        node.submit(Command::Mark { run: runs[0].id, task: task.into(), state: Mark::Skipped })
-            .await;
+        node.submit(Command::Mark {
+            run: runs[0].id,
+            task: task.into(),
+            state: Mark::Skipped,
+            reason: None,
+        })
+        .await;
     }
     node.submit(Command::Resume { workflow: "total".into() }).await;
     node.all_ended().await;

@@ -101,10 +101,11 @@ async fn an_empty_list_succeeds_and_a_bad_or_long_one_says_why() {
 async fn a_kill_or_a_mark_of_the_task_reaches_its_items() {
     let (node, run) = begin(Database::Sqlite, r#"["a", "b"]"#).await;
     node.reaches(run, "each[a]", InstanceState::Running).await;
-    node.submit(Command::Kill { run, task: Some("each".to_owned()) }).await;
+    node.submit(Command::Kill { run, task: Some("each".to_owned()), reason: None }).await;
     assert_ne!(node.end_of(run).await, "success");
     assert_eq!(node.states(run).await[3..], ["cancelled", "cancelled"]);
-    node.submit(Command::Mark { run, task: "each".to_owned(), state: Mark::Skipped }).await;
+    node.submit(Command::Mark { run, task: "each".to_owned(), state: Mark::Skipped, reason: None })
+        .await;
     assert_eq!(node.end_of(run).await, "success");
     assert_eq!(node.states(run).await, ["success", "skipped", "skipped", "skipped", "skipped"]);
 }

@@ -73,7 +73,8 @@ async fn a_mark_mends_what_was_blocked_in_other_workflows(database: Database) {
     assert_eq!(node.end_of(report).await, "failed");
     assert_eq!(node.why(source, "tidy").await, "it is blocked by source/load of run 1");
 
-    let mark = Command::Mark { run: source, task: "load".into(), state: Mark::Success };
+    let mark =
+        Command::Mark { run: source, task: "load".into(), state: Mark::Success, reason: None };
     let expected = ["source/load marked", "source/tidy unblocked", "report/write unblocked"];
     assert_eq!(effects(&node.submit(mark).await), expected);
     assert_eq!([node.end_of(source).await, node.end_of(report).await], ["success"; 2]);
@@ -133,7 +134,7 @@ tasks:
     let (mut changes, run) = (node.engine().change_counters(), node.trigger("slow").await);
     node.reaches(run, "late", InstanceState::Failed).await;
     changes.wait_for(|counters| counters.failures > 0).await.unwrap();
-    let kill = || Command::Kill { run, task: None };
+    let kill = || Command::Kill { run, task: None, reason: None };
     assert_eq!(
         effects(&node.submit(kill()).await),
         ["slow/hold cancelled", "slow/after cancelled"]
@@ -153,7 +154,8 @@ async fn marking_a_running_instance_stops_it_first() {
     let two = "name: two\ntasks: {one: {shell: '$GATE'}, two: {shell: 'true', needs: [one]}}";
     let node = TestNode::begin(Database::Sqlite, 2, "", &[two]).await;
     let run = node.trigger("two").await;
-    node.submit(Command::Mark { run, task: "one".into(), state: Mark::Success }).await;
+    node.submit(Command::Mark { run, task: "one".into(), state: Mark::Success, reason: None })
+        .await;
     assert_eq!(node.end_of(run).await, "success");
     let attempts = node.attempts(run).await;
     assert_eq!(attempts[0].status, AttemptStatus::Cancelled);
@@ -226,8 +228,8 @@ async fn only_an_owner_acts_on_a_workflow() {
         Command::Resume { workflow: workflow() },
         Command::Boost { workflow: workflow(), task: task(), length: Millis::hours(1) },
         Command::Backfill(Backfill::of(workflow(), days_ago(2), days_ago(2))),
-        Command::Kill { run, task: None },
-        Command::Mark { run, task: task(), state: Mark::Failed },
+        Command::Kill { run, task: None, reason: None },
+        Command::Mark { run, task: task(), state: Mark::Failed, reason: None },
         Command::Clear(Clear::of(Runs::One(run))),
     ];
     for command in commands {

@@ -114,6 +114,8 @@ pub fn run(id: i64) -> Run {
         external_id: None,
         events: Vec::new(),
         cause_tick: None,
+        running_since: None,
+        ran_for: None,
     }
 }
 
@@ -131,6 +133,7 @@ pub fn instance(run: i64, task: &str, position: u32) -> Instance {
         failures: 0,
         not_before: None,
         ended_at: None,
+        intervention: None,
     }
 }
 

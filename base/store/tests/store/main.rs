@@ -25,4 +25,5 @@ mod forecasts;
 mod history;
 mod incidents;
 mod leading;
+mod overview;
 mod records;

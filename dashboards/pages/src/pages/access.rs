@@ -160,7 +160,7 @@ pub async fn users(request: PageRequest) -> Result<Page> {
 }
 
 pub async fn audit(request: PageRequest) -> Result<Page> {
-    let (query, paging) = (request.filter(&["actor", "refused"])?, request.paging());
+    let (query, paging) = (request.filter(&["search", "actor", "refused"])?, request.paging());
     let (entries, pager) =
         request.paged(checked!(request, "audit", list_audit(query, paging)).await?);
     let rows = entries.into_iter().map(|entry| {
@@ -187,12 +187,15 @@ pub async fn audit(request: PageRequest) -> Result<Page> {
         ]
     });
     let outcomes = [("", t!("Any")), ("false", t!("Done")), ("true", t!("Refused"))];
-    let filter =
-        [Field::text("actor", t!("Who")), Field::choice("refused", t!("Outcome"), outcomes)];
+    let filter = [
+        Field::text("search", t!("Who or what")),
+        Field::choice("refused", t!("Outcome"), outcomes),
+    ];
+    let actor = request.filled_if_set(Field::text("actor", t!("Only this user")));
     let headings = [t!("What"), t!("Who"), t!("When"), t!("Outcome"), t!("Detail")];
     let table = Block::table_or(headings, rows, t!("No entry matches. Change the filter."));
     Ok(page(&request, t!("Audit log"))
-        .with(Section::filter(filter.map(|field| request.filled(field))))
+        .with(Section::filter(filter.map(|field| request.filled(field)).into_iter().chain(actor)))
         .with(
             Section::new("audit", t!("Changes and refusals, newest first")).with(table).with(pager),
         ))

@@ -26,14 +26,15 @@ pub fn page(request: &PageRequest, title: &str) -> Page {
 }
 
 pub async fn list(request: PageRequest) -> Result<Page> {
-    let query = request.filter(&["state", "owner", "table"])?;
+    let query = request.filter(&["state", "owner", "search", "table"])?;
     let (alerts, pager) = request.paged(list_alerts(&request, query, request.paging()).await?);
     let states = [("", t!("Firing")), ("resolved", t!("Resolved")), ("all", t!("All"))];
     let states = request.filled(Field::choice("state", t!("State"), states));
     let owners = request.project().ok().and_then(|project| owner_field(&request, &project));
-    let tables = request.filled(Field::text("table", t!("Table")));
+    let search = request.filled(Field::text("search", t!("Alert, task or table")));
+    let table_name = request.filled_if_set(Field::text("table", t!("Only this table")));
     let resolved = Link::new(t!("resolved"), "/alerts?state=resolved");
-    let advice = match request.query("state").or(request.query("table")) {
+    let advice = match ["state", "search", "table"].into_iter().find_map(|key| request.query(key)) {
         None => t_line!("Nothing is firing. See those that were {resolved}.", resolved),
         Some(_) => t!("No alert matches. Change the filter.").into(),
     };
@@ -44,7 +45,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
         advice,
     );
     Ok(page(&request, t!("Alerts"))
-        .with(Section::filter([states].into_iter().chain(owners).chain([tables])))
+        .with(Section::filter([states].into_iter().chain(owners).chain([search]).chain(table_name)))
         .with(Section::new("alerts", t!("Newest first")).with(table).with(pager)))
 }
 

@@ -2,11 +2,11 @@
 
 use landfall_app::records::RunKey;
 use landfall_app::use_cases::attempts::{
-    Artifact, Attempt, AttemptQuery, QueryResult, get_log_tail, get_result, list_artifacts,
-    list_attempts,
+    Artifact, Attempt, AttemptQuery, LogText, LogTextQuery, QueryResult, get_log_text, get_result,
+    list_artifacts, list_attempts,
 };
 use landfall_app::use_cases::forecast::latest_forecast;
-use landfall_app::use_cases::instances::{Instance, explain_instance, explain_run};
+use landfall_app::use_cases::instances::{Instance, TaskQuery, explain_instance, explain_run};
 use landfall_app::use_cases::runs::get_run;
 use landfall_app::{AppError, MAX_PAGE_SIZE, Paging, Result};
 use landfall_model::time::Millis;
@@ -16,13 +16,11 @@ use landfall_web::{Block, Facts, Line, Link, Log, Page, Rows, Section, Span, Tab
 
 use super::runs::{owner_of, why};
 use crate::page_request::PageRequest;
-use crate::parts::operations;
 use crate::parts::timeline::ForecastIndex;
+use crate::parts::{operations, states};
 use crate::text::{self, code, percent, seconds, state, strong};
 use crate::{clock, links};
 
-/// How much of the end of a log is shown.
-const LOG_TAIL_BYTES: usize = 128 << 10;
 const MAX_ROWS: usize = 100;
 
 pub async fn show(request: PageRequest) -> Result<Page> {
@@ -32,7 +30,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let mut page = Page::new(Tab::Workflows, task);
     page.trail =
         vec![Link::new(t!("Workflows"), "/workflows"), links::workflow(workflow), links::run(run)];
-    page.state = Some(state(&instance.state));
+    page.state = Some(state(states::word_of(&instance)));
     let tick = t_line!("tick {time}", time = request.clock.format_text(&instance.scheduled_at));
     let source = get_run(&request, run).await?.source;
     let badge = source.as_deref().map(text::observed);
@@ -60,25 +58,39 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         };
         Section::new("why", "").with(Block::notice(tone, headline, why(&request, wait)))
     });
-    page = page.with(waits).with(forecast_section(&request, &instance));
+    page = page
+        .with(intervention(&request, &instance))
+        .with(waits)
+        .with(forecast_section(&request, &instance));
     let attempts = attempts(&request, run, task).await?;
     let chosen = request.parsed::<u32>("attempt")?;
-    let chosen = attempts.iter().find(|attempt| Some(attempt.number) == chosen).or(attempts.last());
+    let chosen = attempts.iter().find(|attempt| Some(attempt.number) == chosen);
+    let chosen = chosen.or(attempts.last().filter(|_| !instance.attempt_superseded));
     let no_log = |advice: &str| Section::new("log", t!("Log")).with(Block::empty(advice));
     page.sections.extend(match (chosen, source) {
         (_, Some(source)) => vec![no_log(&t!("Its log is in {source}.", source))],
         (Some(attempt), None) => output(&request, attempt).await?,
+        // After a mark or a kill, the last log still shows what led to it.
+        (None, None) if instance.intervention.is_some() && !attempts.is_empty() => {
+            let last = attempts[attempts.len() - 1].clone();
+            output(&request, &Attempt { message: None, ..last }).await?
+        }
+        (None, None) if !attempts.is_empty() => {
+            vec![no_log(t!(
+                "It was cleared, and has had no attempt since. The earlier ones are below."
+            ))]
+        }
         (None, None) => {
             vec![no_log(t!("It has had no attempt. Its log appears here as soon as one starts."))]
         }
     });
-    Ok(page.with(attempt_list(&request, &attempts, chosen)))
+    Ok(page.with(attempt_list(&request, &attempts, chosen, instance.stopping)))
 }
 
 /// Renders a test run, as a fragment for the editor.
 pub async fn test_run(request: PageRequest) -> Result<Vec<Section>> {
     let run = request.id()?;
-    let instances = explain_run(&request, run, Paging::first(1)).await?;
+    let instances = explain_run(&request, run, TaskQuery::default(), Paging::first(1)).await?;
     let instance = instances.items.first().ok_or(AppError::not_found(t!("the run has no task")))?;
     let waits = instance.why.as_ref().map(|wait| why(&request, wait));
     let heading = spans![state(&instance.state), " ", strong(&instance.task), " ", waits];
@@ -88,6 +100,12 @@ pub async fn test_run(request: PageRequest) -> Result<Vec<Section>> {
         sections.extend(output(&request, attempt).await?);
     }
     Ok(sections)
+}
+
+fn intervention(request: &PageRequest, instance: &Instance) -> Option<Section> {
+    let (who, detail) = states::intervention(request, instance)?;
+    let detail = detail.below(instance.stopping.then(|| t!("Its process has been told to stop.")));
+    Some(Section::new("intervention", "").with(Block::notice(Tone::Idle, who, detail)))
 }
 
 async fn attempts(request: &PageRequest, run: i64, task: &str) -> Result<Vec<Attempt>> {
@@ -158,8 +176,10 @@ async fn output(request: &PageRequest, attempt: &Attempt) -> Result<Vec<Section>
         Section::new("diagnosis", "").with(Block::notice(tone, headline, cause)).with(excerpt)
     });
     let url = path!("/api/v1/attempts/{}/log", attempt.id);
-    let (from, text) = get_log_tail(request, attempt, LOG_TAIL_BYTES).await?;
-    let log = Log { text, follow: attempt.ended_at.is_none().then(|| (url.clone(), from)) };
+    let LogText { offset: from, text, unfinished, next } =
+        get_log_text(request, attempt.id, LogTextQuery::default()).await?;
+    let follow = next.map(|next| (path!("/api/v1/attempts/{}/text", attempt.id), next));
+    let log = Log { text, unfinished, follow };
     let note = spans![
         (from > 0).then_some(t!("Only the end is shown. ")),
         Link::new(t!("Whole log"), url)
@@ -203,6 +223,7 @@ fn attempt_list(
     request: &PageRequest,
     attempts: &[Attempt],
     chosen: Option<&Attempt>,
+    is_stopping: bool,
 ) -> Option<Section> {
     let rows = attempts.iter().rev().take(100).map(|attempt| {
         let name = t!("Attempt {number}", number = attempt.number);
@@ -213,7 +234,12 @@ fn attempt_list(
         };
         [
             name,
-            state(&attempt.status).into(),
+            state(if is_stopping && attempt.ended_at.is_none() {
+                "stopping"
+            } else {
+                &attempt.status
+            })
+            .into(),
             request.clock.format_text(&attempt.started_at),
             attempt.duration_s.map(seconds).into(),
             attempt.cpu_time_s.map(seconds).into(),

@@ -25,7 +25,7 @@ use axum::routing::get;
 use landfall_app::App;
 
 use crate::language::in_visitors_language;
-use crate::parts::{operations, retrospective, simulations};
+use crate::parts::{previews, retrospective, simulations};
 use crate::responses::{fragment, html, page, preview, serve_asset, unknown_page};
 
 /// Requests for other paths go to `api`. It needs a runtime with several threads.
@@ -67,8 +67,11 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/previews/what-if/{workflow}/{task}", preview(simulations::preview_what_if))
         .route("/previews/releases/{id}", preview(simulations::effect_of_release))
         .route("/previews/draft/effect", preview(simulations::effect_of_draft))
-        .route("/previews/clear", preview(operations::preview_clear))
-        .route("/previews/backfill/{workflow}", preview(operations::preview_backfill))
+        .route("/previews/clear", preview(previews::preview_clear))
+        .route("/previews/backfill/{workflow}", preview(previews::preview_backfill))
+        .route("/previews/trigger/{workflow}", preview(previews::preview_trigger))
+        .route("/previews/resume/{workflow}", preview(previews::preview_resume))
+        .route("/previews/rollback/{id}", preview(previews::preview_rollback))
         .route("/previews/draft", preview(draft::check))
         .route("/login", get(|uri: Uri| async move { html(access::login(&uri)) }))
         .route("/assets/{version}/{name}", get(serve_asset))

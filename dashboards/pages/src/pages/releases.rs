@@ -121,6 +121,7 @@ fn roll_back(id: i64) -> Action {
         .explain(t!(
             "Creates a release with these files. It stays current until the project's files change."
         ))
+        .with_preview(path!("/previews/rollback/{}", id))
         .then(Then::Go("/releases/{release.id}".to_owned()))
         .in_dialog(t!("Roll back to this"), t!("Roll back to release {id}", id))
 }

@@ -4,43 +4,44 @@ use landfall_app::Result;
 use landfall_app::records::RunKey;
 use landfall_app::use_cases::backfills::list_backfills;
 use landfall_app::use_cases::forecast::latest_forecast;
-use landfall_app::use_cases::history::{attempt_times, instances_of};
-use landfall_app::use_cases::instances::{Wait, explain_run};
+use landfall_app::use_cases::history::{attempt_times_by_task, instances_of};
+use landfall_app::use_cases::instances::{TaskQuery, Wait, explain_run};
 use landfall_app::use_cases::runs::{Run, get_run, list_runs};
 use landfall_model::state::RunState;
 use landfall_model::time::Moment;
 use landfall_web::{
-    Block, Facts, Field, Form, Line, Link, Page, Section, Tab, message, spans, word,
+    Block, Facts, Field, Form, Line, Link, Page, Section, Span, Tab, message, spans, word,
 };
 
 use super::workflows::siblings;
 use crate::page_request::{PageRequest, ROWS};
-use crate::parts::operations;
 use crate::parts::timeline::{self, ForecastIndex, LaneData};
+use crate::parts::{operations, states};
 use crate::text::{self, code, state, truncated_list};
 use crate::{clock, links};
 
 const MAX_ATTEMPTS: u32 = 10;
 
 pub async fn list(request: PageRequest) -> Result<Page> {
-    let query = request.filter(&["workflow", "state", "backfill"])?;
+    let query = request.filter(&["search", "workflow", "state", "backfill"])?;
     let (runs, pager) = request.paged(list_runs(&request, query, request.paging()).await?);
     let rows = runs.into_iter().map(|run| {
         [
             links::run(run.id).into(),
             links::workflow(&run.workflow).into(),
-            state(&run.state).into(),
+            states::of_run(&run).into(),
             run.ds.clone().into(),
             request.clock.format_text(&run.scheduled_at),
-            format_duration(&run.started_at, &run.ended_at).into(),
+            run.duration_s.map(text::seconds).into(),
             origin(&run).into(),
         ]
     });
-    let states = ["waiting", "running", "success", "failed", "cancelled", "passed_over"]
-        .map(|word| (word, text::name(word)));
-    let states = [("", t!("Any").to_owned())].into_iter().chain(states);
+    let words = ["waiting", "running", "success", "failed", "cancelled", "passed_over"];
+    let search = request.filled(Field::text("search", t!("Workflow or task")));
+    let exact = [("workflow", t!("Only this workflow")), ("backfill", t!("Only this backfill"))]
+        .map(|(key, label)| request.filled_if_set(Field::text(key, label)));
     let filter =
-        [Field::text("workflow", t!("Workflow")), Field::choice("state", t!("State"), states)];
+        [search, states::filter(&request, &words)].into_iter().chain(exact.into_iter().flatten());
     let workflow = Link::new(t!("workflow"), "/workflows");
     let advice = t_line!("No run matches. Clear the filter, or trigger a {workflow}.", workflow);
     let headings = [
@@ -54,17 +55,19 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     ];
     let table = Block::table_or(headings, rows, advice);
     Ok(Page { siblings: request.siblings(&siblings()), ..Page::new(Tab::Workflows, t!("Runs")) }
-        .with(Section::filter(filter.map(|field| request.filled(field))))
+        .with(Section::filter(filter))
         .with(Section::new("runs", t!("Newest first")).with(table).with(pager)))
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
     let id = request.id()?;
     let run = get_run(&request, id).await?;
-    let (instances, pager) = request.paged(explain_run(&request, id, request.paging()).await?);
+    let query = TaskQuery { failures_first: Some(true), ..request.filter(&["state", "search"])? };
+    let (instances, pager) =
+        request.paged(explain_run(&request, id, query, request.paging()).await?);
     let mut page = Page::new(Tab::Workflows, t!("Run {id}", id));
     page.trail = vec![Link::new(t!("Workflows"), "/workflows"), links::workflow(&run.workflow)];
-    page.state = Some(state(&run.state));
+    page.state = Some(states::of_run(&run));
     page.subtitle = run.source.as_deref().map(text::observed).into();
     if run.source.is_none() && request.can_operate(&owner_of(&request, &run.workflow)) {
         let what = t!("run {id} of {workflow}", id, workflow = run.workflow);
@@ -77,13 +80,18 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     }
     let params = run.params.iter().map(|(name, value)| code(format!("{name}={value}")));
     let cause = run.events.last().and_then(|event| event.get("run")?.parse::<i64>().ok());
+    let counts = states::counted(&run.instances)
+        .map(|(word, badge)| Span::BadgeLink(badge, path!("/runs/{}?state={}", id, word)));
+    let counts = Block::Text(Line::joined(counts, " "));
+    let search = request.filled(Field::text("search", t!("Task")));
+    let filter = Section::filter([search, states::filter(&request, &states::OF_INSTANCES)]);
     let facts = Facts::default()
         .with(t!("Business date"), &*run.ds)
         .with(t!("Tick"), request.clock.format_text(&run.scheduled_at))
         .with(t!("Started by"), origin(&run))
         .with(t!("Caused by"), cause.map(links::run))
         .with(t!("Ended"), request.clock.format_optional(&run.ended_at))
-        .with(t!("Took"), format_duration(&run.started_at, &run.ended_at))
+        .with(t!("Took"), run.duration_s.map(text::seconds))
         .with(t!("Its id there"), run.external_id.as_ref().map(code))
         .with(t!("Follows"), run.source.is_none().then(|| links::release(run.release)))
         .with(t!("Parameters"), Line::joined(params, " "));
@@ -93,26 +101,37 @@ pub async fn show(request: PageRequest) -> Result<Page> {
             let link = links::sla(&instance.workflow, &instance.task, tick);
             spans![request.clock.format_text(deadline), " ", Link::new(t!("SLA"), link.href)]
         });
+        let forced = states::intervention(&request, instance);
         [
             links::own_task(&instance.workflow, &instance.task, Some(id)).into(),
-            state(&instance.state).into(),
+            Line::from(state(states::word_of(instance)))
+                .below(forced.map(|(who, more)| spans![who, " · ", more])),
             instance.why.as_ref().map(|wait| why(&request, wait)).into(),
             (instance.attempts > 1).then(|| instance.attempts.to_string()).into(),
             request.clock.format_optional(&instance.ended_at),
             sla.into(),
         ]
     });
-    let table = Block::table(
+    let table = Block::table_or(
         [t!("Task"), t!("State"), t!("Why it waits"), t!("Attempts"), t!("Ended"), t!("Deadline")],
         rows,
+        t!("No task matches. Change the filter."),
     );
-    let states: Vec<_> =
-        instances.iter().map(|instance| (instance.task.clone(), instance.state.clone())).collect();
+    let states: Vec<_> = instances
+        .iter()
+        .map(|instance| (instance.task.clone(), states::word_of(instance).to_owned()))
+        .collect();
     let lanes = lanes(&request, RunKey(id), &run.workflow, states).await?;
     let drawn = timeline::draw(&request, lanes, Moment(i64::MIN), None);
     Ok(page
-        .with(Section::new("facts", "").with(Block::Facts(facts)))
-        .with(Section::new("instances", t!("Tasks")).with(table).with(pager))
+        .with(Section::new("facts", "").with(Block::Facts(facts)).with(counts))
+        .with(filter)
+        .with(
+            Section::new("instances", t!("Tasks"))
+                .note(t!("Failures come first"))
+                .with(table)
+                .with(pager),
+        )
         .with(Section::new("timeline", t!("Timeline")).with(drawn).non_empty()))
 }
 
@@ -132,13 +151,15 @@ async fn lanes(
 ) -> Result<Vec<LaneData>> {
     let (live, mut lanes) = (latest_forecast(request), Vec::new());
     let index = live.as_deref().map(ForecastIndex::new);
+    let tasks = states.iter().map(|(task, _)| task.clone()).collect();
+    let mut attempts = attempt_times_by_task(request, run, tasks, MAX_ATTEMPTS).await?;
     for (task, word) in states {
         let index = index.as_ref().filter(|_| matches!(&*word, "waiting" | "running"));
         lanes.push(LaneData {
             name: links::own_task(workflow, &task, Some(run.0)),
             state: state(word),
             expected: index.and_then(|index| index.expected(index.in_run(run, &task)?)),
-            attempts: attempt_times(request, run, &task, MAX_ATTEMPTS).await?,
+            attempts: attempts.remove(&task).unwrap_or_default(),
             is_critical: false,
         });
     }
@@ -178,10 +199,6 @@ pub fn owner_of(request: &PageRequest, workflow: &str) -> Option<String> {
     request.project().ok()?.definitions.workflows.get(workflow)?.owner.clone()
 }
 
-fn format_duration(started_at: &Option<String>, ended_at: &Option<String>) -> Option<String> {
-    Some(text::duration(clock::parse(ended_at.as_ref()?)? - clock::parse(started_at.as_ref()?)?))
-}
-
 fn origin(run: &Run) -> String {
     if let Some(source) = &run.source {
         return t!("{origin} in {source}", origin = word(&run.origin), source);
@@ -195,10 +212,7 @@ fn origin(run: &Run) -> String {
 pub async fn backfills(request: PageRequest) -> Result<Page> {
     let (backfills, pager) = request.paged(list_backfills(&request, request.paging()).await?);
     let rows = backfills.into_iter().map(|backfill| {
-        let counts = backfill.runs.iter();
-        let counts = counts.map(|(word, count)| {
-            state(word).tone.badge(t!("{count} {state}", count, state = landfall_web::word(word)))
-        });
+        let counts = states::counted(&backfill.runs).map(|(_, badge)| badge);
         let counts = counts.chain(backfill.cancelled_at.is_some().then(|| state("stopped")));
         let is_open = backfill.runs.keys().any(|word| matches!(&**word, "waiting" | "running"));
         let can_cancel = is_open && request.can_operate(&owner_of(&request, &backfill.workflow));

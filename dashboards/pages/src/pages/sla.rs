@@ -5,9 +5,10 @@ use std::collections::HashSet;
 
 use landfall_app::records::{Landing, OutcomeFilter, RunKey, SlaOutcome, StoredForecast};
 use landfall_app::use_cases::forecast::{latest_forecast, sla_statuses};
-use landfall_app::use_cases::history::{forecasts_of, landings_of, sla_outcomes};
+use landfall_app::use_cases::history::{forecasts_of, instance_at, landings_of, sla_outcomes};
 use landfall_app::use_cases::incidents::get_incident;
 use landfall_app::{AppError, Result};
+use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
 use landfall_rules::{SlaStatus, Verdict};
 use landfall_web::{Block, Line, Link, Page, Section, Span, Tab, Tile, Tone, spans};
@@ -32,6 +33,8 @@ struct SlaInstance<'a> {
     landed_at: Option<Moment>,
     /// The incident that caused a miss.
     incident: Option<i64>,
+    /// A skipped task has no outcome, and is not forecast.
+    is_skipped: bool,
 }
 
 pub async fn show(request: PageRequest) -> Result<Page> {
@@ -43,13 +46,16 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let status = own.filter(|status| tick.is_none_or(|tick| tick == status.scheduled_at));
     let status = status.min_by_key(|status| status.scheduled_at);
     let index = live.as_deref().map(ForecastIndex::new);
-    let sla = SlaInstance::find(&request, status, index.as_ref(), tick).await?;
-    let status = status.filter(|_| sla.landed_at.is_none());
+    let Some(sla) = SlaInstance::find(&request, status, index.as_ref(), tick).await? else {
+        return without_run(&request, tick);
+    };
+    let status = status.filter(|_| sla.landed_at.is_none() && !sla.is_skipped);
 
     let mut page = Page::new(Tab::Tonight, format!("{workflow}/{task}"));
     page.trail = vec![Link::new(t!("Tonight"), "/")];
     page.state = match (status, sla.landed_at) {
         (Some(status), _) => Some(sla_card::state(status)),
+        _ if sla.is_skipped => Some(text::state(InstanceState::Skipped)),
         (None, None) if sla.deadline > request.clock.now => None,
         (None, landed_at) => Some(text::outcome(landed_at, sla.deadline)),
     };
@@ -78,7 +84,9 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let explanation = is_open.then(|| simulations::explanation(&about, size));
     let what_if =
         is_open.then(|| simulations::what_if_form(format!("/previews/what-if/{about}"), subjects));
-    let is_past = status.is_none() && sla.landed_at.unwrap_or(sla.deadline) <= request.clock.now;
+    let is_past = status.is_none()
+        && !sla.is_skipped
+        && sla.landed_at.unwrap_or(sla.deadline) <= request.clock.now;
     Ok(page
         .with(
             summary(&request, &sla, status)
@@ -92,14 +100,36 @@ pub async fn show(request: PageRequest) -> Result<Page> {
         .with(landing_history(&request, &sla).await?))
 }
 
+/// The page of an SLA that has no run to show.
+fn without_run(request: &PageRequest, tick: Option<Moment>) -> Result<Page> {
+    let (project, workflow, task) =
+        (request.project()?, request.segment("workflow"), request.segment("task"));
+    let mut tasks =
+        project.definitions.workflows.get(workflow).into_iter().flat_map(|own| &own.tasks);
+    if tick.is_some() || !tasks.any(|own| own.name == task && own.sla.is_some()) {
+        let missing = t!(
+            "no SLA of `{workflow}/{task}` is forecast or recorded for that run",
+            workflow,
+            task
+        );
+        return Err(AppError::not_found(missing));
+    }
+    let mut page = Page::new(Tab::Tonight, format!("{workflow}/{task}"));
+    page.trail = vec![Link::new(t!("Tonight"), "/")];
+    let open = links::task(workflow, task, None);
+    page.actions = Span::Button(Link::new(t!("Open the task"), open.href)).into();
+    let advice = t!("It has no run yet with this SLA, and none is forecast.");
+    Ok(page.with(Section::new("summary", "").with(Block::empty(advice))))
+}
+
 impl<'a> SlaInstance<'a> {
-    /// Finds the SLA instance among recorded outcomes, pending SLAs and the plan.
+    /// Finds the SLA instance among recorded outcomes, pending SLAs, the plan and stored runs.
     async fn find(
         request: &'a PageRequest,
         status: Option<&SlaStatus>,
         index: Option<&ForecastIndex<'_>>,
         tick: Option<Moment>,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         let (workflow, task) = (request.segment("workflow"), request.segment("task"));
         let tick = tick.or(status.map(|status| status.scheduled_at));
         let filter = OutcomeFilter {
@@ -111,7 +141,14 @@ impl<'a> SlaInstance<'a> {
         let outcome = sla_outcomes(request, &filter, 1).await?.pop();
         let landed_at = outcome.as_ref().and_then(|outcome| outcome.landed_at);
         let incident = outcome.as_ref().and_then(|outcome| Some(outcome.incident?.0));
-        let build = |owner, run, tick, deadline| Self {
+        let stored = match outcome {
+            None => instance_at(request, workflow, task, tick).await?,
+            Some(_) => None,
+        };
+        let stored = stored.filter(|(_, instance)| instance.deadline.is_some());
+        let skipped = stored.as_ref().filter(|(_, own)| own.state == InstanceState::Skipped);
+        let skipped_run = skipped.map(|(_, instance)| instance.run);
+        let build = |owner, run: Option<RunKey>, tick, deadline| Self {
             workflow,
             task,
             owner,
@@ -120,13 +157,14 @@ impl<'a> SlaInstance<'a> {
             deadline,
             landed_at,
             incident,
+            is_skipped: run.is_some() && run == skipped_run,
         };
         let run = outcome.as_ref().and_then(SlaOutcome::real_run);
         if let Some(SlaOutcome { owner, scheduled_at, deadline, .. }) = outcome {
-            return Ok(build(owner, run, scheduled_at, deadline));
+            return Ok(Some(build(owner, run, scheduled_at, deadline)));
         }
         if let Some(SlaStatus { owner, run, scheduled_at, deadline, .. }) = status {
-            return Ok(build(owner.clone(), *run, *scheduled_at, *deadline));
+            return Ok(Some(build(owner.clone(), *run, *scheduled_at, *deadline)));
         }
         let planned = index.and_then(|index| {
             let graph = &index.live.snapshot.graph;
@@ -137,12 +175,11 @@ impl<'a> SlaInstance<'a> {
             let owner = graph.task(instance).owner.clone();
             Some(build(owner, index.run(instance), index.tick(instance), deadline))
         });
-        let missing = t!(
-            "no SLA of `{workflow}/{task}` is forecast or recorded for that run",
-            workflow,
-            task
-        );
-        planned.ok_or(AppError::not_found(missing))
+        Ok(planned.or_else(|| {
+            let (tick, own) = stored?;
+            let landed_at = own.ended_at.filter(|_| own.state == InstanceState::Success);
+            Some(Self { landed_at, ..build(own.owner, Some(own.run), tick, own.deadline?) })
+        }))
     }
 }
 
@@ -190,6 +227,9 @@ fn summary(request: &PageRequest, sla: &SlaInstance<'_>, status: Option<&SlaStat
                 .with(advice.map(|advice| {
                     Block::notice(sla_card::state(status).tone, t!("Cause"), advice)
                 }));
+    } else if sla.is_skipped {
+        let detail = t!("It was skipped, so it has no deadline to meet.");
+        section = section.with(Block::notice(Tone::Off, t!("Neither met nor missed"), detail));
     } else if sla.landed_at.is_none() && deadline > clock.now {
         let next =
             t_line!("See the current run: {sla}", sla = links::sla(sla.workflow, sla.task, None));

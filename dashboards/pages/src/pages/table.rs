@@ -36,13 +36,14 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     page.actions = next.map(|next| actions(&request, node, next)).into();
 
     let (steps, choices) = graph::steps(&request)?;
-    let lineage = lineage_graph::around(&request, project.tables(), node, steps);
+    let (lineage, left_out) = lineage_graph::around(&request, project.tables(), node, steps);
     let [explanation, what_if] =
         next.and_then(|next| questions(&request, &detail, next)).unwrap_or_default();
     Ok(page
         .with(summary(&request, &detail))
         .with(unknown_notice(project.tables()))
         .with(Section::new("graph", t!("Lineage")).note(choices).with(Block::Graph(lineage)))
+        .with(left_out)
         .with(impact(&request, &detail))
         .with(explanation)
         .with(what_if)

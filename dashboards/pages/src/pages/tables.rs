@@ -30,7 +30,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
         t!("Owner"),
     ];
     let rows = tables.into_iter().map(|table| row(&request, table));
-    let search = request.filled(Field::text("search", t!("Table")));
+    let search = request.filled(Field::text("search", t!("Table or its writer")));
     let states = [("", t!("Any")), ("true", t!("In trouble"))];
     let states = request.filled(Field::choice("in_trouble", t!("State"), states));
     let list = Section::new("tables", t!("By name"))

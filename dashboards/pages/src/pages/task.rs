@@ -48,14 +48,16 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     ];
 
     let (steps, choices) = steps(&request)?;
-    let graph =
-        GraphBuilder::around(&project.definitions, name, steps).with_states(&request).await?;
-    let graph = Section::new("graph", t!("Graph")).note(choices).with(Block::Graph(graph));
+    let (graph, left_out) = GraphBuilder::around(&project.definitions, (name.0, defined), steps)
+        .finish(&request)
+        .await?;
+    let graph = Section::new("graph", t!("Graph")).note(choices).with(graph);
     let url = path!("/fragments/estimate/{}/{}", name.0, name.1);
     let estimate = Link::new(t!("Estimating its next attempt…"), url);
     let kind = details.map(|details| details.action.key());
     Ok(page
         .with(graph)
+        .with(left_out)
         .with(tables(project.tables(), task))
         .with(durations(&request, name).await?)
         .with(Section::new("later", "").with(Block::Later(estimate)))

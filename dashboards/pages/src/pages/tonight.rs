@@ -254,7 +254,8 @@ fn outcome_row(
 }
 
 pub async fn outcomes(request: PageRequest) -> Result<Page> {
-    let query = request.filter(&["owner", "met", "table"])?;
+    let keys = ["owner", "met", "search", "table"];
+    let query = request.filter(&keys)?;
     let (all, pager) = request.paged(list_sla_outcomes(&request, query, request.paging()).await?);
     let rows = all.into_iter().filter_map(|outcome| {
         let (tick, deadline) =
@@ -265,9 +266,11 @@ pub async fn outcomes(request: PageRequest) -> Result<Page> {
     });
     let kinds = [("", t!("Any")), ("true", t!("Met")), ("false", t!("Missed"))];
     let met = request.filled(Field::choice("met", t!("Outcome"), kinds));
-    let table = request.filled(Field::text("table", t!("Table")));
-    let fields = owner_field(&request, &*request.project()?).into_iter().chain([met, table]);
-    let advice = match request.query("owner").or(request.query("met")).or(request.query("table")) {
+    let search = request.filled(Field::text("search", t!("Task or table")));
+    let table = request.filled_if_set(Field::text("table", t!("Only this table")));
+    let fields =
+        owner_field(&request, &*request.project()?).into_iter().chain([met, search]).chain(table);
+    let advice = match keys.into_iter().find_map(|key| request.query(key)) {
         Some(_) => t!("No outcome matches these filters."),
         None => t!("An SLA appears here once it has landed or its deadline has passed."),
     };

@@ -1,27 +1,19 @@
-//! The list of workflows, and one workflow with its grid of runs by tasks.
+//! The list of workflows, and one workflow.
 
-use std::collections::HashMap;
-
-use landfall_app::records::RunKey;
-use landfall_app::use_cases::history::instances_of;
 use landfall_app::use_cases::runs::{RunQuery, list_runs};
 use landfall_app::use_cases::workflows::{self, get_workflow, get_workflows};
 use landfall_app::{AppError, Paging, Result};
 use landfall_model::state::RunState;
 use landfall_project::Project;
 use landfall_scheduler::workflow::Workflow;
-use landfall_web::{
-    Block, Field, Grid, GridRow, Line, Link, Page, Section, Span, Tab, Tone, schedule, spans,
-};
+use landfall_web::{Block, Field, Line, Link, Page, Section, Span, Tab, Tone, schedule, spans};
 
 use super::tonight::owner_field;
+use crate::links;
 use crate::page_request::{PageRequest, ROWS};
 use crate::parts::graph::{GraphBuilder, MAX_TASKS, needs};
-use crate::parts::{operations, sources};
+use crate::parts::{grid, operations, sources, states};
 use crate::text::{abridged, muted, observed, prose, state, truncated_list};
-use crate::{clock, links};
-
-const RUNS: u32 = 25;
 
 pub fn siblings() -> [(&'static str, &'static str); 3] {
     [(t!("Workflows"), "/workflows"), (t!("Runs"), "/runs"), (t!("Backfills"), "/backfills")]
@@ -29,9 +21,8 @@ pub fn siblings() -> [(&'static str, &'static str); 3] {
 
 pub async fn list(request: PageRequest) -> Result<Page> {
     let (project, owner) = (request.project()?, request.query("owner"));
-    let needle = request.query("search").map(str::to_lowercase);
-    let matches_search =
-        |name: &str| needle.as_ref().is_none_or(|needle| name.to_lowercase().contains(needle));
+    let needle = request.search()?;
+    let matches_search = |name: &str| needle.as_ref().is_none_or(|needle| needle.matches(name));
     let owned = project.definitions.workflows.values().filter(|workflow| {
         let mut owners = workflow.tasks.iter().map(|task| &task.owner).chain([&workflow.owner]);
         owner.is_none() || owners.any(|candidate| candidate.as_deref() == owner)
@@ -60,7 +51,13 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let tasks = owned
         .filter(|_| needle.is_some())
         .flat_map(|workflow| workflow.tasks.iter().map(move |task| (workflow, task)));
-    let tasks: Vec<_> = tasks.filter(|(_, task)| matches_search(&task.name)).collect();
+    let tasks: Vec<_> = tasks
+        .filter(|(workflow, task)| {
+            needle
+                .as_ref()
+                .is_some_and(|needle| needle.matches_defined_task(&workflow.name, &task.name))
+        })
+        .collect();
     let (found, more) = request.slice("tasks", &tasks, ROWS);
     let found = found.iter().map(|(workflow, task)| {
         [links::task(&workflow.name, &task.name, None).into(), task.owner.clone().into()]
@@ -86,9 +83,17 @@ pub async fn list(request: PageRequest) -> Result<Page> {
 }
 
 fn row(request: &PageRequest, status: workflows::Workflow) -> [Line; 6] {
-    let latest = status.latest_run.map_or(muted(t!("None yet")), |run| {
-        Line::from(state(run.state)).below(Link::new(run.ds, links::run(run.id).href))
+    let latest = status.latest_run.as_ref().map_or(muted(t!("None yet")), |run| {
+        Line::from(states::of_run(run)).below(Link::new(&run.ds, links::run(run.id).href))
     });
+    // If the latest run has failed, its own badge shows that failure.
+    let in_sight = usize::from(status.latest_run.as_ref().is_some_and(|run| {
+        run.state == "failed" && status.failed_runs.iter().any(|failed| failed.id == run.id)
+    }));
+    let latest = latest.below((status.open_failures > in_sight).then(|| {
+        let badge = Tone::Bad.badge(count!("open failure", status.open_failures));
+        spans![badge, " ", failed_runs(&status, 2)]
+    }));
     let source = status.source.map(|source| spans![" ", observed(&source)]);
     [
         spans![links::workflow(&status.name), source].below(status.description),
@@ -123,6 +128,7 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let (project, name) = (request.project()?, request.segment("workflow"));
     let (workflow, status) =
         (find_workflow(&project, name)?, get_workflow(&request, name.to_owned()).await?);
+    let failures = failures_notice(&status);
     let mut page = Page::new(Tab::Workflows, name);
     page.trail = vec![Link::new(t!("Workflows"), "/workflows")];
     page.state = status.paused_by.as_ref().map(|by| Tone::Warning.badge(t!("Paused by {by}", by)));
@@ -142,10 +148,9 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     .below(status.description);
     let skipped = skipped_ticks_notice(&request, name).await?;
     if is_native && request.can_operate(&workflow.owner) {
-        let backfill = workflow.timetable.is_scheduled().then(|| operations::backfill(name));
         page.actions = spans![
             operations::trigger(name),
-            backfill,
+            operations::backfill(name),
             skipped.is_some().then(|| operations::run_skipped_ticks(name)),
             operations::pause(name, status.paused_by.is_some())
         ];
@@ -164,22 +169,30 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     let tasks = workflow.tasks.iter().take(MAX_TASKS + 1);
     let tasks: Vec<_> =
         tasks.map(|task| ((name, &*task.name), needs(workflow, task).collect())).collect();
-    let graph = match GraphBuilder::whole(name, &tasks) {
-        Some(builder) => Block::Graph(builder.with_states(&request).await?),
-        None => Block::empty(t!(
-            "It has too many tasks to draw at once. Open one to see the graph around it."
-        )),
+    let too_many =
+        t!("It has too many tasks to draw at once. Open one to see the graph around it.");
+    let (graph, left_out) = match GraphBuilder::whole(name, &tasks) {
+        Some(builder) => builder.finish(&request).await?,
+        None => (Block::empty(too_many), None),
     };
     let graph = Section::new("graph", t!("Graph"))
         .note(t!("Open a task to see what needs it in other workflows"))
         .with(graph);
-    Ok(page.with(kept).with(skipped).with(grid(&request, workflow).await?).with(graph))
+    Ok(page
+        .with(kept)
+        .with(failures)
+        .with(skipped)
+        .with(grid::filter(&request))
+        .with(grid::section(&request, workflow).await?)
+        .with(graph)
+        .with(left_out))
 }
 
 /// Returns a notice if the workflow has skipped ticks.
 async fn skipped_ticks_notice(request: &PageRequest, workflow: &str) -> Result<Option<Section>> {
     let state = RunState::PassedOver;
-    let query = RunQuery { state: Some(state), ..runs_of(workflow) };
+    let query =
+        RunQuery { workflow: Some(workflow.to_owned()), state: Some(state), ..RunQuery::default() };
     let list = Link::new(t!("List them"), path!("/runs?workflow={}&state={}", workflow, state));
     let detail =
         t_line!("They were missed in an outage or a pause, and have not run. {list}.", list);
@@ -188,49 +201,20 @@ async fn skipped_ticks_notice(request: &PageRequest, workflow: &str) -> Result<O
     Ok(has_any.then(|| Section::new("passed-over", "").with(notice)))
 }
 
-fn runs_of(workflow: &str) -> RunQuery {
-    RunQuery { workflow: Some(workflow.to_owned()), ..RunQuery::default() }
+/// Links to the first runs with an open failure, by their dates.
+fn failed_runs(status: &workflows::Workflow, limit: usize) -> Line {
+    let first = status.failed_runs.iter().take(limit);
+    let dates = first.map(|run| Line::from(Link::new(&run.ds, links::run(run.id).href)));
+    let more = status.open_failures.saturating_sub(limit);
+    let all = path!("/runs?workflow={}&state=failed", status.name);
+    let more = (more > 0).then(|| Link::new(t!("{count} more", count = more), all).into());
+    Line::joined(dates.chain(more), t!("list|, "))
 }
 
-async fn grid(request: &PageRequest, workflow: &Workflow) -> Result<Section> {
-    let before = request.parsed::<i64>("before")?;
-    let page = list_runs(request, runs_of(&workflow.name), Paging::following(RUNS, before)).await?;
-    let runs = page.items;
-    let oldest = page.next.and(runs.last()).map(|run| run.id.to_string());
-    let older = oldest.map(|id| Link::new(t!("Older runs"), request.url_with("before", Some(id))));
-    let latest = before.map(|_| Link::new(t!("Latest runs"), request.url_with("before", None)));
-
-    let numbered: Vec<_> = workflow.tasks.iter().zip(0_u32..).collect();
-    let (tasks, pager) = request.slice("tasks", &numbered, ROWS);
-    // Tasks may have had other positions in earlier releases, so read a wider range.
-    let first = tasks.first().and_then(|entry| entry.1.checked_sub(ROWS as u32));
-    let mut states = HashMap::new();
-    for run in &runs {
-        for instance in instances_of(request, RunKey(run.id), None, first, 3 * ROWS as u32).await? {
-            states.insert((run.id, instance.task), instance.state);
-        }
-    }
-    let rows = tasks.iter().map(|(task, _)| {
-        let cells = runs.iter().map(|run| {
-            let href = links::task(&workflow.name, &task.name, Some(run.id)).href;
-            Some((state(states.get(&(run.id, task.name.clone()))?), href))
-        });
-        let name = links::own_task(&workflow.name, &task.name, None).into();
-        GridRow { name, cells: cells.collect() }
-    });
-    let headings = runs.iter().map(|run| {
-        let tick = clock::parse(&run.scheduled_at).filter(|_| !workflow.timetable.at_most_daily());
-        let text = tick.map_or(run.ds.clone(), |tick| request.clock.plain(tick));
-        Link::new(text, links::run(run.id).href)
-    });
-    let advice = match workflow.observed {
-        Some(_) => t!("Its scheduler has reported no run yet."),
-        None => t!("It has not run yet. Wait for its first tick, or trigger it."),
-    };
-    Ok(Section::new("grid", t!("Runs"))
-        .note(t!("The latest is on the left"))
-        .with(runs.is_empty().then(|| Block::Empty(advice.into())))
-        .with(Block::Grid(Grid { runs: headings.collect(), rows: rows.collect() }))
-        .with(Block::pager("", [latest, older]))
-        .with(pager))
+fn failures_notice(status: &workflows::Workflow) -> Option<Section> {
+    let dates = failed_runs(status, status.failed_runs.len());
+    let detail =
+        t_line!("These runs have failed, and have not been repeated with success: {dates}", dates);
+    let notice = Block::notice(Tone::Bad, count!("open failure", status.open_failures), detail);
+    (status.open_failures > 0).then(|| Section::new("failures", "").with(notice))
 }

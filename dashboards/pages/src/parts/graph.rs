@@ -1,17 +1,18 @@
 //! The part of the dependency graph that is near a task or a workflow.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use landfall_app::Result;
-use landfall_app::use_cases::history::{instances_of, latest_run};
+use landfall_app::use_cases::overview::latest_states;
 use landfall_scheduler::workflow::{Definitions, Need, Task, Workflow};
-use landfall_web::{Graph, Line, Link, Node};
+use landfall_web::{Block, Graph, Line, Link, Node, Section, spans};
 
 use crate::page_request::PageRequest;
 use crate::{links, text};
 
 /// The most nodes drawn at each distance from a task. The rest are counted.
 pub const MAX_NODES_PER_STEP: usize = 8;
+const MAX_LISTED: usize = 100;
 const MAX_STEPS: usize = 4;
 /// A larger workflow is drawn only around one task at a time.
 pub const MAX_TASKS: usize = 60;
@@ -24,6 +25,7 @@ pub type Name<'a> = (&'a str, &'a str);
 pub struct GraphBuilder<'a> {
     graph: Graph,
     indexes: HashMap<Name<'a>, usize>,
+    left_out: Vec<Placeholder>,
 }
 
 impl<'a> GraphBuilder<'a> {
@@ -43,7 +45,7 @@ impl<'a> GraphBuilder<'a> {
                 frontier = all.iter().copied().take(MAX_NODES_PER_STEP).collect();
                 frontier.iter().for_each(|&name| builder.add(name).is_outside = name.0 != focus.0);
                 links.retain(|(_, far)| !frontier.contains(far));
-                builder.add_placeholder(all.len() - frontier.len(), &links, is_down);
+                builder.add_placeholder(&links, is_down);
             }
         }
         let names: Vec<_> = builder.indexes.keys().copied().collect();
@@ -75,26 +77,24 @@ impl<'a> GraphBuilder<'a> {
             }
             builder.graph.edges.push((builder.indexes[&need], builder.indexes[&name]));
         }
-        let count = left_out.iter().map(|link| link.1).collect::<HashSet<_>>().len();
-        builder.add_placeholder(count, &left_out, false);
+        builder.add_placeholder(&left_out, false);
         Some(builder)
     }
 
-    /// Adds links, and each task's state in its workflow's latest run.
-    pub async fn with_states(mut self, request: &PageRequest) -> Result<Graph> {
-        let mut runs = HashMap::new();
-        for (&(workflow, task), &index) in &self.indexes {
+    /// Adds links, and each task's state in its workflow's latest run. Returns the drawing, and the
+    /// list of omitted tasks if the visitor has asked for one.
+    pub async fn finish(mut self, request: &PageRequest) -> Result<(Block, Option<Section>)> {
+        let (names, indexes): (Vec<_>, Vec<_>) =
+            self.indexes.iter().map(|(&name, &index)| (name, index)).unzip();
+        let states = latest_states(request, &names).await?;
+        for (((workflow, task), index), state) in names.into_iter().zip(indexes).zip(states) {
             let node = &mut self.graph.nodes[index];
             node.href = Some(links::task(workflow, task, None).href);
-            if !runs.contains_key(workflow) {
-                runs.insert(workflow, latest_run(request, workflow).await?);
-            }
-            if let Some(run) = runs[workflow] {
-                let instance = instances_of(request, run, Some(task), None, 1).await?.pop();
-                node.state = instance.map(|instance| text::state(instance.state));
-            }
+            node.state = state.map(text::state);
         }
-        Ok(self.build())
+        let left_out = std::mem::take(&mut self.left_out);
+        let list = link_placeholders(request, &mut self.graph, left_out, t!("Task"));
+        Ok((Block::Graph(self.build()), list))
     }
 
     pub fn build(mut self) -> Graph {
@@ -110,26 +110,58 @@ impl<'a> GraphBuilder<'a> {
         &mut self.graph.nodes[index]
     }
 
-    /// Adds one node for `count` omitted tasks, connected to the first task of each of `links`.
-    fn add_placeholder(&mut self, count: usize, links: &[(Name<'a>, Name<'a>)], is_down: bool) {
-        let nears = links.iter().map(|(near, _)| self.indexes[near]);
-        add_placeholder(&mut self.graph, count, nears, is_down);
+    /// Adds one node for the second tasks of `omitted`, connected to the first of each.
+    fn add_placeholder(&mut self, omitted: &[(Name<'a>, Name<'a>)], is_down: bool) {
+        let nears = omitted.iter().map(|(near, _)| self.indexes[near]);
+        let fars: BTreeSet<_> = omitted.iter().map(|&(_, far)| far).collect();
+        let fars = fars.into_iter().map(|(workflow, task)| links::task(workflow, task, None));
+        self.left_out.extend(add_placeholder(&mut self.graph, fars.collect(), nears, is_down));
     }
 }
 
-/// Adds one node for `count` omitted ones, if there are any, connected to each of `nears`.
+/// A node that stands for several others.
+pub struct Placeholder {
+    index: usize,
+    omitted: Vec<Link>,
+}
+
+/// Adds one node for the omitted ones, if there are any, connected to each of `nears`.
 pub fn add_placeholder(
     graph: &mut Graph,
-    count: usize,
+    omitted: Vec<Link>,
     nears: impl Iterator<Item = usize>,
     is_down: bool,
-) {
-    if count > 0 {
-        let (index, name) = (graph.nodes.len(), t!("{count} more", count));
-        let detail = if is_down { t!("downstream") } else { t!("upstream") }.to_owned();
-        graph.nodes.push(Node { name, detail, is_outside: true, ..Node::default() });
-        graph.edges.extend(nears.map(|near| if is_down { (near, index) } else { (index, near) }));
+) -> Option<Placeholder> {
+    if omitted.is_empty() {
+        return None;
     }
+    let (index, name) = (graph.nodes.len(), t!("{count} more", count = omitted.len()));
+    let detail = if is_down { t!("downstream") } else { t!("upstream") }.to_owned();
+    graph.nodes.push(Node { name, detail, is_outside: true, ..Node::default() });
+    graph.edges.extend(nears.map(|near| if is_down { (near, index) } else { (index, near) }));
+    Some(Placeholder { index, omitted })
+}
+
+/// Links each placeholder to the list of what it stands for, and returns the list that is asked for.
+pub fn link_placeholders(
+    request: &PageRequest,
+    graph: &mut Graph,
+    placeholders: Vec<Placeholder>,
+    heading: &'static str,
+) -> Option<Section> {
+    let mut list = None;
+    for Placeholder { index, omitted } in placeholders {
+        let (node, key) = (&mut graph.nodes[index], index.to_string());
+        if request.query("more") == Some(&key) {
+            let (shown, pager) = request.slice(&format!("more{key}"), &omitted, MAX_LISTED);
+            let table = Block::table([heading], shown.iter().map(|link| [link.clone().into()]));
+            let section = Section::new("more", t!("Not drawn"));
+            list =
+                Some(section.note(spans![&*node.name, " ", &*node.detail]).with(table).with(pager));
+        }
+        node.href = Some(request.url_with("more", Some(key)) + "#more-section");
+    }
+    list
 }
 
 /// Returns how many steps each way the visitor has asked for, and the links to the other choices.

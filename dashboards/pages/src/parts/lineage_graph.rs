@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use landfall_app::use_cases::table_forecast::next_landings;
 use landfall_scheduler::table_graph::{Direction, TableGraph, TableNode};
-use landfall_web::{Graph, Node};
+use landfall_web::{Graph, Node, Section};
 
-use super::graph::MAX_NODES_PER_STEP;
+use super::graph::{MAX_NODES_PER_STEP, add_placeholder, link_placeholders};
 use super::landing;
 use crate::links;
 use crate::page_request::PageRequest;
 
 /// Draws the tables within `steps` tasks of `focus`, each with the state of its next landing.
+/// Also returns the list of omitted tables, if the visitor has asked for one.
 pub fn around(
     request: &PageRequest,
     tables: &TableGraph,
     focus: &TableNode,
     steps: usize,
-) -> Graph {
+) -> (Graph, Option<Section>) {
     let (mut drawn, mut left_out) = (vec![focus], Vec::new());
     for direction in [Direction::Upstream, Direction::Downstream] {
         let mut frontier = vec![focus];
@@ -34,10 +35,9 @@ pub fn around(
             let mut found = found.into_values();
             frontier = found.by_ref().take(MAX_NODES_PER_STEP).map(|(far, _)| far).collect();
             drawn.extend(&frontier);
-            if let count @ 1.. = found.len() {
-                let nears: BTreeSet<&str> = found.flat_map(|(_, nears)| nears).collect();
-                left_out.push((count, nears, direction));
-            }
+            let (fars, nears): (Vec<_>, Vec<_>) = found.unzip();
+            let nears: BTreeSet<&str> = nears.into_iter().flatten().collect();
+            left_out.push((fars, nears, direction));
         }
     }
     let indexes: HashMap<&str, usize> = drawn.iter().map(|node| &*node.id).zip(0..).collect();
@@ -54,9 +54,12 @@ pub fn around(
         let sources = tables.neighbours(node, Direction::Upstream).into_iter();
         graph.edges.extend(sources.filter_map(|source| Some((*indexes.get(&*source.id)?, index))));
     }
-    for (count, nears, direction) in left_out {
+    let placeholders = left_out.into_iter().filter_map(|(fars, nears, direction)| {
+        let omitted = fars.iter().map(|far| links::table(&far.id)).collect();
         let nears = nears.into_iter().map(|near| indexes[near]);
-        super::graph::add_placeholder(&mut graph, count, nears, direction == Direction::Downstream);
-    }
-    graph
+        add_placeholder(&mut graph, omitted, nears, direction == Direction::Downstream)
+    });
+    let placeholders = placeholders.collect();
+    let list = link_placeholders(request, &mut graph, placeholders, t!("Table"));
+    (graph, list)
 }

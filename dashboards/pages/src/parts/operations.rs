@@ -1,17 +1,7 @@
-//! The forms that run and stop things, and their previews.
+//! The forms that run and stop things.
 
-use std::collections::HashSet;
-
-use landfall_app::Result;
-use landfall_app::use_cases::backfills::{BackfillStart, start_backfill};
-use landfall_app::use_cases::clear::{Affected, Outcome, clear};
-use landfall_web::{Action, Block, Field, Form, Input, Section, Then, Tone};
+use landfall_web::{Action, Field, Form, Input, Then};
 use serde_json::json;
-
-use crate::page_request::PageRequest;
-use crate::text::{state, strong};
-
-const MAX_LISTED: usize = 200;
 
 pub fn trigger(workflow: &str) -> Action {
     Form::post(path!("/api/v1/workflows/{}/runs", workflow), t!("Start the run"))
@@ -21,6 +11,7 @@ pub fn trigger(workflow: &str) -> Action {
         )
         .with(parameters())
         .with(Field::checkbox("alone", t!("Ignore dependencies on other runs, and a pause")))
+        .with_preview(path!("/previews/trigger/{}", workflow))
         .then(Then::Go("/runs/{id}".to_owned()))
         .in_dialog(t!("Trigger"), t!("Trigger {workflow}", workflow))
         .primary()
@@ -31,17 +22,21 @@ pub fn parameters() -> Field {
 }
 
 pub fn pause(workflow: &str, is_paused: bool) -> Action {
-    let (verb, effect) = match is_paused {
-        true => (t!("Resume"), t!("The catch_up setting decides which missed ticks run.")),
-        false => (t!("Pause"), t!("No new run or attempt starts. Running attempts continue.")),
+    let (verb, form) = match is_paused {
+        true => {
+            let form = Form::post(path!("/api/v1/workflows/{}/resume", workflow), t!("Resume"));
+            (t!("Resume"), form.with_preview(path!("/previews/resume/{}", workflow)))
+        }
+        false => {
+            let duration = Field::text("duration", t!("Resume after"));
+            let form = Form::post(path!("/api/v1/workflows/{}/pause", workflow), t!("Pause"))
+                .explain(t!("No new run or attempt starts. Running attempts continue."))
+                .with(duration.hint(t!("Such as 2h. By default, never")))
+                .with(Field::checkbox("waive_slas", t!("Waive its SLAs meanwhile")));
+            (t!("Pause"), form)
+        }
     };
-    let word = if is_paused { "resume" } else { "pause" };
-    let form = Form::post(path!("/api/v1/workflows/{}/{}", workflow, word), verb);
-    let duration =
-        Field::text("duration", t!("Resume after")).hint(t!("Such as 2h. By default, never"));
-    let waiver = Field::checkbox("waive_slas", t!("Waive its SLAs meanwhile"));
-    let form = if is_paused { form } else { form.with(duration).with(waiver) };
-    form.explain(effect).in_dialog(verb, format!("{verb} {workflow}"))
+    form.in_dialog(verb, format!("{verb} {workflow}"))
 }
 
 pub fn backfill(workflow: &str) -> Action {
@@ -96,6 +91,7 @@ pub fn kill(url: String, what: &str) -> Action {
     Form::post(url, t!("Kill"))
         .dangerous()
         .explain(t!("Stops running tasks, cancels waiting ones and blocks their downstream."))
+        .with(reason())
         .in_dialog(t!("Kill"), t!("Kill {what}", what))
 }
 
@@ -104,6 +100,7 @@ pub fn mark(run: i64, task: &str, what: &str) -> Action {
     Form::post(path!("/api/v1/runs/{}/instances/{}/mark", run, task), t!("Mark"))
         .explain(t!("Sets the state without running the task, and stops any running attempt."))
         .with(Field::choice("state", t!("As"), states))
+        .with(reason())
         .in_dialog(t!("Mark"), t!("Mark {what}", what))
 }
 
@@ -114,64 +111,10 @@ pub fn boost(workflow: &str, task: &str) -> Action {
         .in_dialog(t!("Boost"), t!("Boost {workflow}/{task}", workflow, task))
 }
 
+fn reason() -> Field {
+    Field::text("reason", t!("Reason")).hint(t!("Optional. It is shown with your name"))
+}
+
 fn confirmation() -> Field {
     Field::checkbox("confirm", t!("Agree to repeat tasks that say rerun: confirm, or append rows"))
-}
-
-pub async fn preview_clear(request: PageRequest) -> Result<Vec<Section>> {
-    let form = request.form_with(&["dry_run"]);
-    let Outcome { affected, preview } = checked!(request, "clear", clear(), form: form).await?;
-    let workflows: HashSet<_> = affected.iter().map(|instance| &instance.workflow).collect();
-    let (instances, workflows) =
-        (count!("instance", affected.len()), count!("workflow", workflows.len()));
-    let summary = t!("It reaches {instances} in {workflows}.", instances, workflows);
-    Ok(vec![affected_section(summary, &affected, preview)])
-}
-
-pub async fn preview_backfill(request: PageRequest) -> Result<Vec<Section>> {
-    let (workflow, form) =
-        (request.segment("workflow").to_owned(), request.form_with(&["dry_run"]));
-    let path = path!("workflows/{}/backfills", workflow);
-    let start = checked!(request, path, start_backfill(workflow), form: form).await?;
-    let BackfillStart { new_runs, reopened_runs, kept_runs, unconfirmed, .. } = start;
-    let new = count!("new run", new_runs as usize);
-    let summary = t!(
-        "{new}, {reopened_runs} run again, {kept_runs} left alone.",
-        new,
-        reopened_runs,
-        kept_runs
-    );
-    let notice = (!unconfirmed.is_empty()).then(|| {
-        let text =
-            t!("To run {tasks} for a past date, tick the box.", tasks = unconfirmed.join(", "));
-        Block::notice(Tone::Warning, text, "")
-    });
-    Ok(vec![affected_section(summary, &start.affected, start.preview).with(notice)])
-}
-
-/// Lists affected instances. The section's version is the preview token, which the form sends.
-fn affected_section(summary: String, affected: &[Affected], preview: Option<String>) -> Section {
-    let warnings = [
-        ("forbidden", t!("Some belong to owners for whom you may not act.")),
-        (
-            "needs_confirmation",
-            t!(
-                "Some say rerun: confirm or would append their rows again, so tick the box to agree."
-            ),
-        ),
-    ];
-    let has = |effect| affected.iter().any(|instance| instance.effect == effect);
-    let warnings = warnings.into_iter().filter(|(effect, _)| has(*effect));
-    let rows = affected.iter().take(MAX_LISTED).map(|instance| {
-        let name = format!("{}/{}", instance.workflow, instance.task);
-        let [now, then] = [&instance.state, &instance.effect].map(|word| state(word).into());
-        [name.into(), instance.ds.clone().into(), now, then]
-    });
-    let more = affected.len().saturating_sub(MAX_LISTED);
-    Section::new("reach", "")
-        .version(preview.unwrap_or_default())
-        .with(Block::Text(strong(summary)))
-        .with_all(warnings.map(|(_, text)| Block::notice(Tone::Warning, text, "")))
-        .with(Block::table([t!("Task"), t!("Date"), t!("Now"), t!("Then")], rows))
-        .with((more > 0).then(|| Block::aside(t!("And {more} more.", more))))
 }

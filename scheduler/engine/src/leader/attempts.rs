@@ -91,6 +91,7 @@ impl LeaderState {
             std::mem::replace(&mut live.run.state, RunState::Running) != RunState::Running;
         let begins_backfill_run = is_first && live.run.backfill.is_some();
         live.run.started_at.get_or_insert(now);
+        live.run.running_since = live.run.running_since.or(is_first.then_some(now));
         let event = EngineEvent::AttemptStarted(attempt_event(live, position, attempt.clone()));
 
         let batch = &mut self.scheduler.batch;

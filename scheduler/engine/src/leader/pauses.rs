@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::instance_graph::PlannedRun;
-use landfall_store::Change;
+use landfall_store::{Change, Origin};
 
 use super::{SchedulerState, Staleness, skip_through};
-use crate::{PauseTerms, WorkflowPause};
+use crate::{PauseTerms, Resumption, WorkflowPause};
 
 /// A paused workflow that ticks very often has at most this many of its ticks planned.
 const MAX_PLANNED_TICKS: usize = 100;
+/// Counting more missed ticks would hold up dispatch.
+const MAX_COUNTED_TICKS: usize = 100_000;
 
 impl SchedulerState {
     /// Pauses a workflow in someone's name or, with `None`, resumes it.
@@ -34,6 +36,33 @@ impl SchedulerState {
             self.skip_paused_ticks(name, ended_at, now);
         }
         self.invalidate(Staleness::Plan);
+    }
+
+    /// Works out what resuming a workflow now would do.
+    pub fn resumption(&self, name: &str, now: Moment) -> Resumption {
+        if !self.is_paused(name) {
+            return Resumption::default();
+        }
+        let open = self.runs.values().map(|live| &live.run).filter(|run| {
+            run.is_open()
+                && run.workflow == name
+                && !matches!(run.origin, Origin::Alone | Origin::Test)
+        });
+        let (open_runs, events) = (open.count(), self.event_queues.count(name));
+        let mut resumption =
+            Resumption { was_paused: true, open_runs, events, ..Resumption::default() };
+        if let (Some(current), Ok(source)) = (&self.current, self.latest(name)) {
+            let workflow = &source.version.workflow;
+            let count =
+                |from, to| self.outstanding(workflow, from, to).take(MAX_COUNTED_TICKS).count();
+            let through = skip_through(&current.project, workflow, now);
+            // Ticks from before the first publication were never due.
+            let first_due = self.workflows[name].first_published + Millis(1);
+            resumption.ticks_passed_over = through.map_or(0, |through| count(first_due, through));
+            resumption.ticks_run =
+                count(through.map_or(Moment(i64::MIN), |through| through + Millis(1)), now);
+        }
+        resumption
     }
 
     pub fn end_expired_pauses(&mut self, now: Moment) {

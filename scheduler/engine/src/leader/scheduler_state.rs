@@ -278,6 +278,8 @@ impl SchedulerState {
             external_id: None,
             events: Vec::new(),
             cause_tick: None,
+            running_since: None,
+            ran_for: None,
         }
     }
 
@@ -313,18 +315,25 @@ impl SchedulerState {
             if running.is_some() || !is_cleared {
                 *instance = instance.clone().with(earlier.progress());
             }
+            if !is_cleared {
+                instance.intervention.clone_from(&earlier.intervention);
+            }
             if let Some(&attempt) = running {
                 self.attempts.entry(attempt).and_modify(|entry| entry.1 = position);
                 to_stop.extend(is_cleared.then_some(attempt));
             }
         }
-        if live.run.ended_at.take().is_some() {
-            live.run.state = RunState::Waiting;
+        if !live.run.is_open() {
+            // A run that is repeated whole is timed afresh.
+            let is_whole = live.instances.iter().all(|own| to_rerun.contains(&own.task));
+            let ran_for = live.run.duration().map(|own| if is_whole { Millis::ZERO } else { own });
+            (live.run.state, live.run.ended_at, live.run.ran_for) =
+                (RunState::Waiting, None, ran_for);
         }
         (live.run.release, live.run.backfill) = (source.release, backfill.or(live.run.backfill));
         (live.instances, live.source, live.opened_at) = (instances.clone(), source, now);
-        let Run { release, backfill, .. } = live.run;
-        self.batch.changes.push(Change::ReopenRun { run: key, release, backfill, instances });
+        let Run { id: run, release, backfill, ran_for, .. } = live.run;
+        self.batch.changes.push(Change::ReopenRun { run, release, backfill, ran_for, instances });
         to_stop.into_iter().for_each(|attempt| self.stop(attempt, Stop::Clear));
         self.invalidate(Staleness::Plan);
     }
@@ -353,7 +362,7 @@ impl SchedulerState {
     pub fn end_run(&mut self, key: RunKey, state: RunState, now: Moment) {
         let run = &mut self.live(key).run;
         if run.is_open() {
-            (run.state, run.ended_at) = (state, Some(now));
+            run.end(state, now);
             let event = EngineEvent::RunEnded(Arc::new(run.clone()));
             self.batch.changes.push(Change::EndRun(key, state, now));
             self.batch.events.push(event);
@@ -476,6 +485,7 @@ pub(crate) fn fresh_instances(run: &Run, version: &WorkflowVersion) -> Vec<Insta
         failures: 0,
         not_before: None,
         ended_at: None,
+        intervention: None,
     });
     instances.collect()
 }

@@ -13,6 +13,7 @@ use landfall_store::{
 
 use super::preview::{Fingerprint, PreviewCheck};
 use super::rerun_plan::{RerunOptions, RerunPlan};
+use super::trigger::parameter_defaults;
 use crate::error::Result;
 use crate::leader::{RunDefinition, SchedulerState, Staleness};
 use crate::{Actor, Affected, Backfill, Existing, Refusal, Reply};
@@ -89,6 +90,8 @@ impl SchedulerState {
                 format!("{task} (it has appended a date's rows in run {run}, and would append them a second time)")
             }));
         }
+        let (is_held_by_pause, defaults) =
+            (self.is_paused(workflow), parameter_defaults(&source.version));
         let reply = |id, affected, unconfirmed, preview| Reply::Backfill {
             id,
             new_runs,
@@ -97,6 +100,8 @@ impl SchedulerState {
             affected,
             unconfirmed,
             preview,
+            is_held_by_pause,
+            defaults,
         };
         let effects = Fingerprint::of(&rerun.affected, &first_runs);
         if backfill.dry_run {

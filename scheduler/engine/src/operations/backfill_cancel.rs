@@ -65,7 +65,8 @@ impl SchedulerState {
             }
         }
         for run in started {
-            reached.extend(self.cancel(run, self.unfinished(run).collect(), now));
+            let reason = Some(format!("backfill {id} was cancelled"));
+            reached.extend(self.cancel(actor, run, self.unfinished(run).collect(), reason, now));
         }
         reached.sort_by_key(|instance| (instance.scheduled_at, instance.run));
         // The undone runs have changed only in the store.

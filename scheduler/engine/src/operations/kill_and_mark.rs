@@ -2,7 +2,7 @@
 
 use landfall_model::state::InstanceState;
 use landfall_model::time::Moment;
-use landfall_store::{Change, InstanceProgress, Origin, RunKey, Stop};
+use landfall_store::{Change, InstanceProgress, Intervention, Origin, RunKey, Stop};
 
 use super::affected;
 use super::rerun_plan::RerunPlan;
@@ -16,6 +16,7 @@ impl SchedulerState {
         actor: &Actor,
         run: RunKey,
         task: Option<&str>,
+        reason: Option<String>,
         now: Moment,
     ) -> Result<Reply> {
         self.load_run_to_change(run).await?;
@@ -41,7 +42,7 @@ impl SchedulerState {
             let what = task.map_or(format!("run {run}"), |task| format!("`{task}` of run {run}"));
             return Err(Refusal::Conflict(format!("{what} has ended already")).into());
         }
-        Ok(Reply::Affected(self.cancel(run, positions, now)))
+        Ok(Reply::Affected(self.cancel(actor, run, positions, reason, now)))
     }
 
     pub(super) async fn mark(
@@ -50,6 +51,7 @@ impl SchedulerState {
         run: RunKey,
         task: &str,
         mark: Mark,
+        reason: Option<String>,
         now: Moment,
     ) -> Result<Reply> {
         self.load_run_to_change(run).await?;
@@ -59,7 +61,7 @@ impl SchedulerState {
         if live.run.origin == Origin::Test {
             return Err(Refusal::Conflict("a test run cannot be marked".to_owned()).into());
         }
-        let (state, stop) = match mark {
+        let (state, action) = match mark {
             Mark::Success => (InstanceState::Success, Stop::MarkSuccess),
             Mark::Failed => (InstanceState::Failed, Stop::MarkFailed),
             Mark::Skipped => (InstanceState::Skipped, Stop::MarkSkipped),
@@ -90,9 +92,10 @@ impl SchedulerState {
         let positions = positions.collect::<Result<Vec<_>, _>>()?;
         // Cancelling the run's backfill must not undo the mark.
         self.batch.changes.push(Change::DeleteBackfillUndo(run));
-        positions
-            .into_iter()
-            .for_each(|position| self.force_state(run, position, state, stop, now));
+        let intervention = Intervention { action, by: actor.name.clone(), at: now, reason };
+        for position in positions {
+            self.force_state(run, position, state, &intervention);
+        }
         Ok(Reply::Affected(affected))
     }
 
@@ -104,14 +107,17 @@ impl SchedulerState {
 
     pub(super) fn cancel(
         &mut self,
+        actor: &Actor,
         run: RunKey,
         positions: Vec<usize>,
+        reason: Option<String>,
         now: Moment,
     ) -> Vec<Affected> {
+        let kill = Intervention { action: Stop::Kill, by: actor.name.clone(), at: now, reason };
         let cancel = |position: usize| {
             let live = &self.runs[&run];
             let affected = affected(&live.run, &live.instances[position], Effect::Cancelled);
-            self.force_state(run, position, InstanceState::Cancelled, Stop::Kill, now);
+            self.force_state(run, position, InstanceState::Cancelled, &kill);
             affected
         };
         positions.into_iter().map(cancel).collect()
@@ -123,9 +129,13 @@ impl SchedulerState {
         run: RunKey,
         position: usize,
         state: InstanceState,
-        stop: Stop,
-        now: Moment,
+        intervention: &Intervention,
     ) {
+        let Intervention { action: stop, at: now, .. } = *intervention;
+        let instance = &mut self.live(run).instances[position];
+        let (task, intervention) = (instance.task.clone(), Box::new(intervention.clone()));
+        instance.intervention = Some(intervention.clone());
+        self.batch.changes.push(Change::Intervene { run, task, intervention });
         let live = &self.runs[&run];
         match live.running.get(&live.instances[position].task) {
             Some(&attempt) => self.stop(attempt, stop),

@@ -14,24 +14,22 @@ mod renames;
 mod rerun_plan;
 mod scope;
 mod test_run;
+mod trigger;
 
 use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::fan_out::split_item_name;
-use landfall_spec::{Action, FULL_REFRESH};
-use landfall_store::{Boost, Change, Instance, Origin, Repair, Run, RunKey, RunParams};
+use landfall_store::{Boost, Change, Instance, Repair, Run, RunKey};
 
 pub use self::publish::release_digest;
+use self::trigger::check_params;
 use crate::error::Result;
 use crate::leader::{RunDefinition, SchedulerState, Staleness};
-use crate::releases::WorkflowVersion;
 use crate::{
     Actor, Affected, Backfill, Clear, Command, Effect, Refusal, Reply, Runs, Trigger,
     backfill_skipped_command,
 };
 
 const MAX_BOOST: Millis = Millis::days(7);
-const MAX_PARAMS_BYTES: usize = 64 << 10;
 /// Commands are rejected if the open runs would exceed this many instances.
 const MAX_OPEN_INSTANCES: usize = 500_000;
 
@@ -48,6 +46,7 @@ impl SchedulerState {
             Command::JobEvent(event) => self.observe_job(actor, *event, now).await,
             Command::ExpireJobs { silent_since } => self.expire_jobs(silent_since, now).await,
             Command::Trigger(trigger) => self.trigger(actor, trigger, now).await,
+            Command::PreviewTrigger(trigger) => self.preview_trigger(actor, &trigger, now).await,
             Command::Receive { workflow, events } => {
                 self.must_own(actor, &workflow)?;
                 self.receive_events(&workflow, events, now).await
@@ -55,9 +54,21 @@ impl SchedulerState {
             Command::Pause { workflow, terms } => {
                 Ok(self.pause(actor, &workflow, Some(terms), now)?)
             }
-            Command::Resume { workflow } => Ok(self.pause(actor, &workflow, None, now)?),
-            Command::Kill { run, task } => self.kill(actor, run, task.as_deref(), now).await,
-            Command::Mark { run, task, state } => self.mark(actor, run, &task, state, now).await,
+            Command::Resume { workflow } => {
+                let resumption = self.resumption(&workflow, now);
+                self.pause(actor, &workflow, None, now)?;
+                Ok(Reply::Resumed(resumption))
+            }
+            Command::PreviewResume { workflow } => {
+                self.check_pausable(actor, &workflow)?;
+                Ok(Reply::Resumed(self.resumption(&workflow, now)))
+            }
+            Command::Kill { run, task, reason } => {
+                self.kill(actor, run, task.as_deref(), reason, now).await
+            }
+            Command::Mark { run, task, state, reason } => {
+                self.mark(actor, run, &task, state, reason, now).await
+            }
             Command::Clear(clear) => self.clear(actor, &clear, now).await,
             Command::Backfill(backfill) => self.start_backfill(actor, &backfill, now).await,
             Command::CancelBackfill { backfill } => {
@@ -70,6 +81,7 @@ impl SchedulerState {
                 self.publish(actor, files, publication, now).await
             }
             Command::Rollback { to } => self.roll_back(actor, to, now).await,
+            Command::PreviewRollback { to } => self.preview_rollback(actor, to).await,
             Command::Test { files, trial: test_run } => {
                 self.test(actor, files, test_run, now).await
             }
@@ -104,7 +116,9 @@ impl SchedulerState {
     async fn reject_if_observed(&self, command: &Command) -> Result<()> {
         let (workflow, source) = match command {
             Command::Trigger(Trigger { workflow, .. })
+            | Command::PreviewTrigger(Trigger { workflow, .. })
             | Command::Pause { workflow, .. }
+            | Command::PreviewResume { workflow }
             | Command::Resume { workflow }
             | Command::Boost { workflow, .. }
             | Command::Backfill(Backfill { workflow, .. })
@@ -132,28 +146,6 @@ impl SchedulerState {
         Some(&version.workflow.observed.as_ref()?.source)
     }
 
-    async fn trigger(&mut self, actor: &Actor, trigger: Trigger, now: Moment) -> Result<Reply> {
-        let Trigger { workflow, ds, params, alone } = trigger;
-        let source = self.latest_for(actor, &workflow)?;
-        check_params(&source.version, &params)?;
-        self.reject_secret_params(&params)?;
-        self.check_open_instance_limit(source.version.workflow.tasks.len())?;
-        self.check_full_refresh(&workflow, &params)?;
-        let tick = source.version.workflow.timetable.manual_tick(now, ds);
-        if let Some((task, run)) = self.earlier_append(&source, &[tick.ds], &params, None).await? {
-            Err(Refusal::Conflict(format!(
-                "`{task}` has appended the rows of {} in run {run}, and would append them a second \
-                 time; clear that run, or give the task `rerun: allow`",
-                tick.ds
-            )))?;
-        }
-        let run =
-            self.new_run(&workflow, tick, if alone { Origin::Alone } else { Origin::Hand }, now);
-        self.invalidate(Staleness::Plan);
-        let run = Run { params, created_by: Some(actor.name.clone()), ..run };
-        Ok(Reply::Run(self.add_run(run, source).clone()))
-    }
-
     fn pause(
         &mut self,
         actor: &Actor,
@@ -161,14 +153,18 @@ impl SchedulerState {
         terms: Option<crate::PauseTerms>,
         now: Moment,
     ) -> Result<Reply, Refusal> {
-        // A removed workflow may still have open runs to pause or resume.
-        self.must_own(actor, name)?;
-        self.workflows.get(name).ok_or_else(|| Refusal::no_workflow(name))?;
+        self.check_pausable(actor, name)?;
         if terms.and_then(|terms| terms.until).is_some_and(|until| until <= now) {
             return Err(Refusal::Invalid("a pause cannot end in the past".to_owned()));
         }
         self.set_pause(name, terms.map(|terms| (actor.name.as_str(), terms)), now);
         Ok(Reply::Done)
+    }
+
+    /// A removed workflow may still have open runs to pause or resume.
+    fn check_pausable(&self, actor: &Actor, name: &str) -> Result<(), Refusal> {
+        self.must_own(actor, name)?;
+        self.workflows.get(name).map(drop).ok_or_else(|| Refusal::no_workflow(name))
     }
 
     fn boost(
@@ -235,49 +231,4 @@ fn affected(run: &Run, instance: &Instance, effect: Effect) -> Affected {
         state: instance.state,
         effect,
     }
-}
-
-/// Rejects a parameter that no task has. It is probably misspelt, and would be ignored.
-fn check_params(version: &WorkflowVersion, params: &RunParams) -> Result<(), Refusal> {
-    if params.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_PARAMS_BYTES
-    {
-        return Err(Refusal::TooLarge("a run's parameters must total at most 64 KiB".to_owned()));
-    }
-    let tasks = (0..version.workflow.tasks.len()).filter_map(|position| version.details(position));
-    let known: std::collections::BTreeSet<_> = tasks.flat_map(|task| task.params.keys()).collect();
-    for (name, value) in params {
-        if name == FULL_REFRESH {
-            check_refreshed_tasks(version, value)?;
-        } else if !known.contains(name) {
-            let known: Vec<String> = known.iter().map(|name| format!("`{name}`")).collect();
-            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-            let workflow = &version.written.name;
-            return Err(Refusal::Invalid(format!(
-                "`{workflow}` has no parameter named `{name}`; it has {known}"
-            )));
-        }
-        if value.contains('\0') {
-            return Err(Refusal::Invalid(format!("parameter `{name}` holds a NUL character")));
-        }
-    }
-    Ok(())
-}
-
-fn check_refreshed_tasks(version: &WorkflowVersion, tasks: &str) -> Result<(), Refusal> {
-    let workflow = &version.workflow;
-    for name in tasks.split(',') {
-        let list = split_item_name(name).map(|(list, _)| list);
-        let position = (workflow.tasks.iter())
-            .position(|task| task.name == name || task.fans_out() && Some(&*task.name) == list);
-        let position = position.ok_or_else(|| Refusal::no_task(&workflow.name, name))?;
-        if !version
-            .details(position)
-            .is_some_and(|task| matches!(task.action, Action::Sync(_) | Action::Dbt(_)))
-        {
-            return Err(Refusal::Invalid(format!(
-                "`{name}` is not a `sync` task or a dbt model, so it has no full refresh"
-            )));
-        }
-    }
-    Ok(())
 }

@@ -13,7 +13,9 @@ use landfall_store::{
 use super::renames;
 use crate::error::Result;
 use crate::leader::{SchedulerState, Staleness, skip_through};
-use crate::{Actor, EngineEvent, Publication, Published, Refusal, Reply, SecretFiles};
+use crate::{
+    Actor, EngineEvent, LoadedRelease, Publication, Published, Refusal, Reply, SecretFiles,
+};
 
 const MAX_NOTE_BYTES: usize = 1000;
 
@@ -73,19 +75,9 @@ impl SchedulerState {
         now: Moment,
     ) -> Result<Reply> {
         let earlier = self.engine.release(to).await?;
-        if earlier.release.draft {
-            return Err(Refusal::not_found("release", to).into());
-        }
-        if self
-            .current_record()
-            .is_some_and(|release| release.id == to || release.restores == Some(to))
-        {
+        let Some((files, secrets)) = self.files_to_restore(actor, &earlier).await? else {
             return Ok(self.unchanged());
-        }
-        let mut secrets = self.secret_files().await?;
-        secrets.add(&earlier.project);
-        let files = secrets.without(self.store().release_files(to).await?);
-        self.must_own_changes(actor, &files, &earlier.project).await?;
+        };
         secrets.remember(&self.engine).await?;
         let renames = renames::undoing(self, &self.store().renames().await?, to);
         let release = Release {
@@ -97,6 +89,48 @@ impl SchedulerState {
             ..new_release(self.keys.next_release(), actor, now)
         };
         Ok(self.make_current(release, files, &earlier.project, renames))
+    }
+
+    pub(super) async fn preview_rollback(&self, actor: &Actor, to: ReleaseKey) -> Result<Reply> {
+        let earlier = self.engine.release(to).await?;
+        let is_unchanged = self.files_to_restore(actor, &earlier).await?.is_none();
+        let mut renamed = BTreeMap::<String, String>::new();
+        for step in renames::undoing(self, &self.store().renames().await?, to) {
+            if step.old_task.is_none() {
+                match renamed.values_mut().find(|name| **name == step.old_workflow) {
+                    Some(name) => *name = step.new_workflow,
+                    None => drop(renamed.insert(step.old_workflow, step.new_workflow)),
+                }
+            }
+        }
+        // The leader has no current release if it cannot read it.
+        let current = self.store().releases(None, 1).await?.pop().map_or(to, |latest| latest.id);
+        Ok(Reply::RollbackPreview { current, is_unchanged, renamed })
+    }
+
+    /// Returns the files that a rollback publishes, or `None` if the current release has them.
+    async fn files_to_restore(
+        &self,
+        actor: &Actor,
+        earlier: &LoadedRelease,
+    ) -> Result<Option<(Vec<ReleaseFile>, SecretFiles)>> {
+        let (to, current) = (earlier.release.id, self.current_record());
+        if earlier.release.draft {
+            return Err(Refusal::not_found("release", to).into());
+        }
+        if current.is_some_and(|release| release.id == to || release.restores == Some(to)) {
+            return Ok(None);
+        }
+        let mut secrets = self.secret_files().await?;
+        secrets.add(&earlier.project);
+        let files = secrets.without(self.store().release_files(to).await?);
+        if let Some(current) = current.filter(|release| release.kept == earlier.release.kept)
+            && secrets.without(self.store().release_files(current.id).await?) == files
+        {
+            return Ok(None);
+        }
+        self.must_own_changes(actor, &files, &earlier.project).await?;
+        Ok(Some((files, secrets)))
     }
 
     /// Returns whether dbt now parses files that it could not before, as once it is installed.

@@ -12,6 +12,7 @@ use landfall_app::use_cases::questions::{self};
 use landfall_app::use_cases::releases::{
     self, MAX_UPLOAD_BYTES, Publication, Published, Release, ReleaseFile,
 };
+use landfall_app::use_cases::rollback::{self, Rollback, RolledBack};
 use landfall_app::use_cases::runs::Run;
 use landfall_app::{Page, Paging};
 use landfall_predictor::what_if::Comparison;
@@ -93,14 +94,18 @@ routes! {
             | OK "The files are unchanged": Published;
 
         /// Make a new release with the files of this one
-        post "/api/v1/releases/{id}/rollback" => releases::roll_back, path("id" = i64),
-            check(no_body), reply(published) -> CREATED "A new release": Published
-            | OK "The files are unchanged": Published;
+        post "/api/v1/releases/{id}/rollback" => rollback::roll_back, path("id" = i64),
+            body(Rollback), reply(rolled_back) -> CREATED "A new release": RolledBack
+            | OK "The files are unchanged, or it was a dry run": RolledBack;
     }
 }
 
 fn published(published: Published, _: &Incoming) -> impl IntoResponse {
     (if published.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(published))
+}
+
+fn rolled_back(reply: RolledBack, _: &Incoming) -> impl IntoResponse {
+    (if reply.published.is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(reply))
 }
 
 fn accepted((): (), _: &Incoming) -> impl IntoResponse {

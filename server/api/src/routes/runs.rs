@@ -6,13 +6,15 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LOCATION};
 use axum::response::IntoResponse;
 use landfall_app::use_cases::attempts::{
-    self, Artifact, Attempt, AttemptQuery, CsvFile, LogQuery, LogStream, QueryResult,
+    self, Artifact, Attempt, AttemptQuery, CsvFile, LogQuery, LogStream, LogText, LogTextQuery,
+    QueryResult,
 };
 use landfall_app::use_cases::clear::{self, Clear, Outcome};
-use landfall_app::use_cases::instances::{self, Instance, InstanceQuery, Marking};
+use landfall_app::use_cases::instances::{self, Instance, InstanceQuery, TaskQuery};
+use landfall_app::use_cases::interventions::{self, Kill, Marking};
 use landfall_app::use_cases::logs::{self, LineQuery, LogLine};
 use landfall_app::use_cases::releases::MAX_UPLOAD_BYTES;
-use landfall_app::use_cases::runs::{self, Run, RunQuery, Trigger};
+use landfall_app::use_cases::runs::{self, Run, RunQuery, Trigger, TriggerPreview, Triggered};
 use landfall_app::use_cases::test_runs::{self, TestInputs, TestRun};
 use landfall_app::use_cases::webhooks::{self, MAX_WEBHOOK_BYTES, WebhookReceipt};
 use landfall_app::{Page, Paging};
@@ -23,12 +25,13 @@ use crate::route::routes;
 routes! {
     tag "runs" {
         /// Cancel a run's unfinished instances
-        post "/api/v1/runs/{id}/kill" => instances::kill_run, path("id" = i64), check(no_body)
+        post "/api/v1/runs/{id}/kill" => interventions::kill_run, path("id" = i64), body(Kill)
             -> OK "Its attempts are being stopped": Outcome;
 
         /// Start a run now
         post "/api/v1/workflows/{name}/runs" => runs::trigger_run, path("name" = String),
-            body(Trigger), reply(run_started) -> CREATED "The run": Run;
+            body(Trigger), reply(triggered) -> CREATED "The run": Run
+            | OK "What a dry run would do": TriggerPreview;
 
         /// Start a run by a signed call
         ///
@@ -66,20 +69,21 @@ routes! {
             -> OK "The newest run first, each in file order": Page<Instance>;
 
         /// List a run's instances, each with why it waits
-        get "/api/v1/runs/{id}/instances" => instances::explain_run, path("id" = i64), page(Paging)
-            -> OK "In file order": Page<Instance>;
+        get "/api/v1/runs/{id}/instances" => instances::explain_run, path("id" = i64),
+            query(TaskQuery), page(Paging)
+            -> OK "In file order, with the items of a list after their task": Page<Instance>;
 
         /// Show an instance, with why it waits
         get "/api/v1/runs/{id}/instances/{task}" => instances::explain_instance,
             path("id" = i64, "task" = String) -> OK "The instance": Instance;
 
         /// Cancel an instance
-        post "/api/v1/runs/{id}/instances/{task}/kill" => instances::kill_instance,
-            path("id" = i64, "task" = String), check(no_body)
+        post "/api/v1/runs/{id}/instances/{task}/kill" => interventions::kill_instance,
+            path("id" = i64, "task" = String), body(Kill)
             -> OK "Its attempt is being stopped": Outcome;
 
         /// Set an instance's final state, stopping any running attempt
-        post "/api/v1/runs/{id}/instances/{task}/mark" => instances::mark_instance,
+        post "/api/v1/runs/{id}/instances/{task}/mark" => interventions::mark_instance,
             path("id" = i64, "task" = String), body(Marking) -> OK "What it reached": Outcome;
     }
     tag "attempts" {
@@ -94,6 +98,10 @@ routes! {
         /// Read or follow what an attempt printed
         get "/api/v1/attempts/{id}/log" => attempts::get_log, path("id" = i64), query(LogQuery),
             reply(log_stream) -> OK "UTF-8, with secrets masked": String;
+
+        /// Read the end of a log as clean text, or what follows an earlier reading
+        get "/api/v1/attempts/{id}/text" => attempts::get_log_text, path("id" = i64),
+            query(LogTextQuery) -> OK "Up to 256 KiB of it": LogText;
 
         /// Show the first rows of a `sql` attempt's result
         get "/api/v1/attempts/{id}/result" => attempts::get_result, path("id" = i64)
@@ -125,6 +133,13 @@ routes! {
 pub(super) fn run_started(run: Run, request: &Incoming) -> impl IntoResponse {
     let location = format!("{}/api/v1/runs/{}", request.site().base_path, run.id);
     (StatusCode::CREATED, [(LOCATION, location)], Json(run))
+}
+
+fn triggered(triggered: Triggered, request: &Incoming) -> impl IntoResponse {
+    match triggered {
+        Triggered::Run(run) => run_started(*run, request).into_response(),
+        Triggered::Preview(preview) => Json(preview).into_response(),
+    }
 }
 
 /// Streams a log. An error aborts the connection, so a partial log does not look complete.

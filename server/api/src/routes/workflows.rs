@@ -6,7 +6,9 @@ use axum::response::IntoResponse;
 use landfall_app::use_cases::backfills::{self, Backfill, BackfillStart, NewBackfill};
 use landfall_app::use_cases::clear::Outcome;
 use landfall_app::use_cases::dates::{self, TaskForDate};
-use landfall_app::use_cases::workflows::{self, Boost, NewBoost, NewPause, Task, Workflow};
+use landfall_app::use_cases::workflows::{
+    self, Boost, NewBoost, NewPause, Resume, Resumed, Task, Workflow, WorkflowQuery,
+};
 use landfall_app::{Page, Paging};
 
 use crate::incoming::Incoming;
@@ -21,7 +23,7 @@ routes! {
             path("name" = String, "task" = String, "ds" = String) -> OK "The state": TaskForDate;
 
         /// List the current release's workflows
-        get "/api/v1/workflows" => workflows::list_workflows, page(Paging)
+        get "/api/v1/workflows" => workflows::list_workflows, query(WorkflowQuery), page(Paging)
             -> OK "By name": Page<Workflow>;
 
         /// Show a workflow
@@ -43,7 +45,7 @@ routes! {
         ///
         /// The workflow's `catch_up` setting decides which missed ticks run.
         post "/api/v1/workflows/{name}/resume" => workflows::resume_workflow, path("name" = String),
-            check(no_body) -> OK "The workflow": Workflow;
+            body(Resume) -> OK "The workflow, and what resuming it does": Resumed;
 
         /// Temporarily give a task and its upstream the highest priority
         post "/api/v1/workflows/{name}/tasks/{task}/boost" => workflows::boost_task,

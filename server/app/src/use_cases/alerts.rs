@@ -13,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::tables::take_table;
 use crate::access::Role;
 use crate::access::policy::{Operator, Viewer, Writes};
-use crate::{AppError, Call, Context, MAX_PAGE_SIZE, Page, Paging, Result};
+use crate::{AppError, Call, Context, MAX_PAGE_SIZE, Page, Paging, Result, Search};
 
 const MAX_COMMENT_CHARS: usize = 1000;
 
@@ -64,6 +64,8 @@ pub struct AlertQuery {
     pub task: Option<String>,
     /// Only the alerts about a task that writes this table.
     pub table: Option<String>,
+    /// A part of the alert's name, its `workflow/task`, or one of its tables, in any case.
+    pub search: Option<String>,
 }
 
 impl AlertQuery {
@@ -83,6 +85,12 @@ impl AlertQuery {
     }
 }
 
+fn is_found(search: &Search, alert: &AlertRecord) -> bool {
+    let label = |name| alert.labels.get(name).map_or("", String::as_str);
+    let task = format!("{}/{}", label(label::WORKFLOW), label(label::TASK));
+    [label(label::NAME), &task, label(label::TABLE)].into_iter().any(|name| search.matches(name))
+}
+
 pub async fn list_alerts(
     call: &Call<Viewer>,
     mut query: AlertQuery,
@@ -95,6 +103,10 @@ pub async fn list_alerts(
         Some("all") => None,
         Some(_) => return Err(AppError::invalid("state: it is `firing`, `resolved` or `all`")),
     };
+    let search = Search::new(query.search.as_deref())?;
+    let is_wanted = |alert: &AlertRecord| {
+        query.selects(alert) && search.as_ref().is_none_or(|search| is_found(search, alert))
+    };
     let (mut cursor, mut alerts) = (paging.after::<Cursor>()?, Vec::new());
     // Without a filter the first batch is enough.
     let mut limit = paging.fetch_limit();
@@ -104,7 +116,7 @@ pub async fn list_alerts(
         let Some(last) = batch.last() else { break };
         limit = MAX_PAGE_SIZE;
         cursor = Some(Cursor(last.since, last.id.clone()));
-        alerts.extend(batch.into_iter().filter(|alert| query.selects(alert)));
+        alerts.extend(batch.into_iter().filter(is_wanted));
     }
     let Page { items: records, next } =
         paging.page(alerts, |alert| format!("{}/{}", alert.since.0, alert.id));

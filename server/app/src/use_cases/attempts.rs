@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::stream::BoxStream;
 use landfall_engine::EngineError;
 use landfall_model::time::Millis;
-use landfall_rules::logs::without_colours;
+use landfall_rules::logs::ReadableLog;
 use landfall_spec::Preview;
 use landfall_store::{self as store, AttemptKey};
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ use crate::context::ReplyFormatter;
 use crate::{AppError, Call, Context, Page, Paging, Result};
 
 const LOG_CHUNK_BYTES: usize = 256 << 10;
+const LOG_TAIL_BYTES: u64 = 128 << 10;
 
 pub type LogStream = BoxStream<'static, Result<Vec<u8>, EngineError>>;
 
@@ -78,6 +79,26 @@ pub struct LogQuery {
     pub offset: Option<u64>,
     /// Stream new output until the attempt ends.
     pub follow: Option<bool>,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct LogTextQuery {
+    /// The `next` of the last reply. By default, the text starts within the log's last 128 KiB.
+    pub offset: Option<u64>,
+}
+
+/// A part of a log as text to read: without colours, and with a line break for each `\r`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LogText {
+    /// The offset in the log at which the text starts.
+    pub offset: u64,
+    /// The text that later output cannot change.
+    pub text: String,
+    /// The line that is still being written. The next reply has it again.
+    pub unfinished: String,
+    /// The `offset` to ask for next. Null once the attempt has ended and all of its log is read.
+    pub next: Option<u64>,
 }
 
 /// The first rows of a query's result.
@@ -172,21 +193,31 @@ pub async fn get_log(
     Ok(Box::pin(chunks))
 }
 
-/// Returns the offset at which the last `max_bytes` of a log begin and, if the attempt has ended,
-/// their text without colours.
-pub async fn get_log_tail(
+pub async fn get_log_text(
     call: &Call<Viewer>,
-    attempt: &Attempt,
-    max_bytes: usize,
-) -> Result<(u64, String)> {
-    let key = AttemptKey(attempt.id);
-    let from = call.store().log_size(key).await?.saturating_sub(max_bytes as u64);
-    if attempt.ended_at.is_none() {
-        return Ok((from, String::new()));
-    }
-    let tail = call.engine().log(key, from, max_bytes, Duration::ZERO).await?.bytes;
-    let text = String::from_utf8_lossy(&tail);
-    Ok((from, text.split('\n').map(without_colours).collect::<Vec<_>>().join("\n")))
+    id: i64,
+    LogTextQuery { offset }: LogTextQuery,
+) -> Result<LogText> {
+    let attempt = AttemptKey(id);
+    let from = match offset {
+        Some(offset) => offset,
+        None => call.store().log_size(attempt).await?.saturating_sub(LOG_TAIL_BYTES),
+    };
+    let page = call.engine().log(attempt, from, LOG_CHUNK_BYTES, Duration::ZERO).await?;
+    // Retention may have removed the start of a log.
+    let start = page.next - page.bytes.len() as u64;
+    let is_cut = start > 0 && offset != Some(start);
+    let skipped = if is_cut { ReadableLog::first_boundary(&page.bytes) } else { 0 };
+    let (log, view) = (ReadableLog::of(&page.bytes[skipped..], page.is_last), call.view());
+    let offset = start + skipped as u64;
+    // Without its colours, a text may spell a secret that the worker did not see.
+    let [text, unfinished] = [&log.settled, &log.unfinished].map(|text| view.text(text));
+    Ok(LogText {
+        offset,
+        text,
+        unfinished,
+        next: (!page.is_last).then(|| offset + log.length as u64),
+    })
 }
 
 pub async fn get_result(call: &Call<Viewer>, id: i64) -> Result<QueryResult> {

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::access::policy::Admin;
 use crate::audit::PREVIEW;
 use crate::parse::optional_moment;
-use crate::{Call, Page, Paging, Result};
+use crate::{Call, Page, Paging, Result, Search};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AuditEntry {
@@ -38,6 +38,8 @@ pub struct AuditEntry {
 pub struct AuditQuery {
     pub actor: Option<String>,
     pub action: Option<String>,
+    /// A part of the actor, the action or the path, in any case.
+    pub search: Option<String>,
     /// RFC 3339.
     pub since: Option<String>,
     /// Whether the status is 400 or above.
@@ -46,11 +48,12 @@ pub struct AuditQuery {
 
 pub async fn list_audit(
     call: &Call<Admin>,
-    AuditQuery { actor, action, since, refused }: AuditQuery,
+    AuditQuery { actor, action, search, since, refused }: AuditQuery,
     paging: Paging,
 ) -> Result<Page<AuditEntry>> {
     let since = optional_moment("since", since)?;
-    let (filter, zone) = (AuditFilter { actor, action, since, refused }, call.zone());
+    let search = Search::new(search.as_deref())?.and(search).map(|text| text.trim().to_owned());
+    let (filter, zone) = (AuditFilter { actor, action, search, since, refused }, call.zone());
     let before = paging.after()?.map(AuditKey);
     let entries = call.store().audit_entries(&filter, before, paging.fetch_limit()).await?;
     Ok(paging.page(entries, |entry| entry.id).map(|entry| AuditEntry {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::clear::{Affected, Outcome, release_choice, submit_for_outcome};
+use super::runs::Parameter;
 use crate::access::policy::{Operator, Viewer, Writes};
 use crate::parse::optional_date;
 use crate::{AppError, Call, Context, Page, Paging, Result};
@@ -57,6 +58,12 @@ pub struct BackfillStart {
     pub affected: Vec<Affected>,
     /// After a dry run, the tasks of the new runs that need `confirm`, as `workflow/task`.
     pub unconfirmed: Vec<String>,
+    /// Whether the runs wait until the workflow is resumed.
+    #[serde(default)]
+    pub held_by_pause: bool,
+    /// New runs have the defaults. A run that is repeated keeps what it was given.
+    #[serde(default)]
+    pub params: Vec<Parameter>,
     /// After a dry run, the `preview` value to send with the real request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
@@ -81,19 +88,24 @@ pub struct Backfill {
 }
 
 impl Backfill {
-    async fn of(backfill: store::Backfill, call: &Context) -> Result<Self> {
-        let (runs, zone) = (call.store().backfill_progress(backfill.id).await?, call.zone());
-        Ok(Self {
-            id: backfill.id.0,
-            workflow: backfill.workflow,
-            from: backfill.first_ds.to_string(),
-            to: backfill.last_ds.to_string(),
-            oldest_first: backfill.oldest_first,
-            runs: runs.into_iter().map(|(state, count)| (state.to_string(), count)).collect(),
-            created_at: backfill.created_at.rfc3339(&zone),
-            created_by: backfill.created_by,
-            cancelled_at: backfill.cancelled_at.map(|at| at.rfc3339(&zone)),
-        })
+    async fn all(backfills: Vec<store::Backfill>, call: &Context) -> Result<Vec<Self>> {
+        let ids: Vec<_> = backfills.iter().map(|backfill| backfill.id).collect();
+        let (progress, zone) = (call.store().backfill_progress(&ids).await?, call.zone());
+        let each = backfills.into_iter().map(|backfill| {
+            let own = progress.iter().filter(|(id, ..)| *id == backfill.id);
+            Self {
+                runs: own.map(|(_, state, count)| (state.to_string(), *count)).collect(),
+                id: backfill.id.0,
+                workflow: backfill.workflow,
+                from: backfill.first_ds.to_string(),
+                to: backfill.last_ds.to_string(),
+                oldest_first: backfill.oldest_first,
+                created_at: backfill.created_at.rfc3339(&zone),
+                created_by: backfill.created_by,
+                cancelled_at: backfill.cancelled_at.map(|at| at.rfc3339(&zone)),
+            }
+        });
+        Ok(each.collect())
     }
 }
 
@@ -119,29 +131,46 @@ pub async fn start_backfill(
         dry_run: new.dry_run,
     };
     let reply = call.engine().submit(call.caller.operator(), Command::Backfill(backfill)).await?;
-    let Reply::Backfill { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview } =
-        reply
+    let Reply::Backfill {
+        id,
+        new_runs,
+        reopened_runs,
+        kept_runs,
+        affected,
+        unconfirmed,
+        preview,
+        is_held_by_pause: held_by_pause,
+        defaults,
+    } = reply
     else {
         return Err(AppError::unexpected(reply));
     };
     let (id, affected) = (id.map(|id| id.0), Affected::all(affected, &call.view()));
-    Ok(BackfillStart { id, new_runs, reopened_runs, kept_runs, affected, unconfirmed, preview })
+    let params = Parameter::all(defaults, BTreeMap::new(), &call.view());
+    Ok(BackfillStart {
+        id,
+        new_runs,
+        reopened_runs,
+        kept_runs,
+        affected,
+        unconfirmed,
+        held_by_pause,
+        params,
+        preview,
+    })
 }
 
 pub async fn list_backfills(call: &Call<Viewer>, paging: Paging) -> Result<Page<Backfill>> {
     let rows =
         call.store().backfills(paging.after()?.map(BackfillKey), paging.fetch_limit()).await?;
-    let (page, mut items) = (paging.page(rows, |backfill| backfill.id), Vec::new());
-    for backfill in page.items {
-        items.push(Backfill::of(backfill, call).await?);
-    }
-    Ok(Page { items, next: page.next })
+    let Page { items, next } = paging.page(rows, |backfill| backfill.id);
+    Ok(Page { items: Backfill::all(items, call).await?, next })
 }
 
 pub async fn get_backfill(call: &Call<Viewer>, id: i64) -> Result<Backfill> {
     let record = call.store().backfill(BackfillKey(id)).await?;
     let record = record.ok_or_else(|| AppError::not_found(format!("there is no backfill {id}")))?;
-    Backfill::of(record, call).await
+    Ok(Backfill::all(vec![record], call).await?.remove(0))
 }
 
 pub async fn cancel_backfill(call: &Call<Operator, Writes>, id: i64) -> Result<Outcome> {

@@ -16,7 +16,7 @@ use crate::{AppError, Call, Result};
 pub struct Clear {
     pub run: Option<i64>,
     pub workflow: Option<String>,
-    /// Clear the workflow's run with the latest tick.
+    /// Clear the workflow's run with the latest business date.
     pub latest: bool,
     /// The first business date.
     #[schema(format = Date)]

@@ -63,6 +63,10 @@ pub async fn compare_releases(
     id: i64,
     query: DiffQuery,
 ) -> Result<ReleaseDiff> {
+    compare(call, id, query).await
+}
+
+pub(super) async fn compare(call: &Context, id: i64, query: DiffQuery) -> Result<ReleaseDiff> {
     let (engine, to) = (call.engine(), ReleaseKey(id));
     let new = (engine.release(to).await?, engine.sources(to).await?);
     let from = query.start(call, id).await?;

@@ -2,10 +2,13 @@
 //!
 //! None of these records holds free text, so nothing here needs masking.
 
+use std::collections::HashMap;
+
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
 use landfall_store::{
-    Attempt, Instance, InstanceFilter, Landing, OutcomeFilter, RunKey, SlaOutcome, StoredForecast,
+    Attempt, Instance, InstanceFilter, Landing, OutcomeFilter, RunFilter, RunKey, SlaOutcome,
+    StoredForecast,
 };
 
 use crate::access::policy::Viewer;
@@ -25,11 +28,24 @@ pub async fn attempt_times(
     task: &str,
     limit: u32,
 ) -> Result<Vec<AttemptTimes>> {
-    let attempts = call.store().attempts(run, Some(task), None, limit).await?.into_iter();
-    let times = attempts.map(|Attempt { status, ready_at, started_at, ended_at, .. }| {
-        AttemptTimes { status, ready_at, started_at, ended_at }
-    });
-    Ok(times.collect())
+    let mut by_task = attempt_times_by_task(call, run, vec![task.to_owned()], limit).await?;
+    Ok(by_task.remove(task).unwrap_or_default())
+}
+
+/// Returns the first `limit` attempts of each of these tasks.
+pub async fn attempt_times_by_task(
+    call: &Call<Viewer>,
+    run: RunKey,
+    tasks: Vec<String>,
+    limit: u32,
+) -> Result<HashMap<String, Vec<AttemptTimes>>> {
+    let mut by_task = HashMap::<_, Vec<_>>::new();
+    for attempt in call.store().attempts_of_tasks(run, tasks, limit).await? {
+        let Attempt { task, status, ready_at, started_at, ended_at, .. } = attempt;
+        let times = AttemptTimes { status, ready_at, started_at, ended_at };
+        by_task.entry(task).or_default().push(times);
+    }
+    Ok(by_task)
 }
 
 pub async fn latest_run(call: &Call<Viewer>, workflow: &str) -> Result<Option<RunKey>> {
@@ -47,6 +63,26 @@ pub async fn instances_of(
     let task = task.map(str::to_owned);
     let filter = InstanceFilter { run: Some(run), task, ..InstanceFilter::default() };
     Ok(call.store().instances(&filter, after.map(|position| (run, position)), limit).await?)
+}
+
+/// Returns a task's instance, with its run's tick: in the run of `tick`, or else in the latest.
+pub async fn instance_at(
+    call: &Call<Viewer>,
+    workflow: &str,
+    task: &str,
+    tick: Option<Moment>,
+) -> Result<Option<(Moment, Instance)>> {
+    let run = match tick {
+        None => call.store().latest_run(workflow).await?,
+        Some(_) => {
+            let (workflow, first_tick, last_tick) = (Some(workflow.to_owned()), tick, tick);
+            let filter = RunFilter { workflow, first_tick, last_tick, ..RunFilter::default() };
+            call.store().runs(&filter, None, 1).await?.pop()
+        }
+    };
+    let Some(run) = run else { return Ok(None) };
+    let instance = instances_of(call, run.id, Some(task), None, 1).await?.pop();
+    Ok(instance.map(|instance| (run.tick, instance)))
 }
 
 pub async fn sla_outcomes(

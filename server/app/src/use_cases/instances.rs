@@ -1,23 +1,23 @@
-//! Listing, explaining, killing and marking instances.
+//! Listing and explaining instances.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::str::FromStr;
 
+use landfall_engine::{self as engine, Why};
 use landfall_model::state::InstanceState;
-
-pub use landfall_engine::Mark;
-use landfall_engine::{self as engine, Command, Why};
 use landfall_model::time::Moment;
-use landfall_store::{self as store, InstanceFilter, RunKey};
+use landfall_scheduler::fan_out::split_item_name;
+use landfall_store::{self as store, InstanceFilter, RunKey, Stop};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::clear::{Outcome, submit_for_outcome};
+use super::interventions::Intervention;
+use super::overview::{Stopping, failure_rank};
 use super::runs::stored;
-use crate::access::policy::{Operator, Viewer, Writes};
+use crate::access::policy::Viewer;
 use crate::context::ReplyFormatter;
-use crate::{Call, Page, Paging, Result};
+use crate::{Call, Page, Paging, Result, Search};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Instance {
@@ -35,6 +35,14 @@ pub struct Instance {
     pub upstream: Vec<String>,
     /// The number of the latest attempt.
     pub attempts: u32,
+    /// Whether a clear, a mark or a kill has put that attempt's outcome out of date.
+    #[serde(default)]
+    pub attempt_superseded: bool,
+    /// Its attempt has been told to stop, and is `running` until it has exited.
+    #[serde(default)]
+    pub stopping: bool,
+    /// Null unless someone killed or marked it, and nobody has cleared it since.
+    pub intervention: Option<Intervention>,
     #[schema(format = DateTime)]
     pub deadline: Option<String>,
     #[schema(format = DateTime)]
@@ -94,12 +102,19 @@ pub struct InstanceQuery {
     #[param(value_type = Option<String>)]
     pub state: Option<InstanceState>,
     pub owner: Option<String>,
+    /// A part of `workflow/task`, in any case.
+    pub search: Option<String>,
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Marking {
-    pub state: Mark,
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct TaskQuery {
+    #[param(value_type = Option<String>)]
+    pub state: Option<InstanceState>,
+    /// A part of the task's name or of `workflow/task`, in any case.
+    pub search: Option<String>,
+    /// List the failed instances first, then the cancelled, and then the blocked.
+    pub failures_first: Option<bool>,
 }
 
 impl Instance {
@@ -107,9 +122,24 @@ impl Instance {
         instance: store::Instance,
         run: &store::Run,
         why: Option<Why>,
+        stopping: &Stopping,
         view: &ReplyFormatter,
     ) -> Self {
+        use InstanceState::{Blocked, PassedOver, Running, Skipped, Success, Waiting};
+        // A kill that came too late to stop a success changed nothing.
+        let intervention = (instance.intervention)
+            .filter(|record| record.action != Stop::Kill || instance.state != Success);
+        let is_superseded = match instance.state {
+            Running => false,
+            // It keeps these between retries, and a clear resets them.
+            Waiting => instance.failures == 0 && instance.not_before.is_none(),
+            Blocked | Skipped | PassedOver => true,
+            _ => intervention.is_some(),
+        };
         Self {
+            attempt_superseded: instance.attempts > 0 && is_superseded,
+            stopping: stopping.includes(run.id, &instance.task, instance.state),
+            intervention: intervention.map(|record| Intervention::of(*record, view)),
             run: run.id.0,
             workflow: run.workflow.clone(),
             task: instance.task,
@@ -181,10 +211,11 @@ impl FromStr for Cursor {
 
 pub async fn list_instances(
     call: &Call<Viewer>,
-    InstanceQuery { run, workflow, task, state, owner }: InstanceQuery,
+    InstanceQuery { run, workflow, task, state, owner, search }: InstanceQuery,
     paging: Paging,
 ) -> Result<Page<Instance>> {
-    let filter = InstanceFilter { run: run.map(RunKey), workflow, task, state, owner };
+    let search = Search::new(search.as_deref())?.map(Search::into_text);
+    let filter = InstanceFilter { run: run.map(RunKey), workflow, task, state, owner, search };
     let after = paging.after()?.map(|Cursor(run, position)| (run, position));
     let instances = call.store().instances(&filter, after, paging.fetch_limit()).await?;
     let Page { items, next } =
@@ -195,41 +226,41 @@ pub async fn list_instances(
             entry.insert(call.store().run(instance.run).await?);
         }
     }
+    let stopping = Stopping::read(call).await?;
     // Retention may have deleted a run in the meantime.
     let items = items.into_iter().filter_map(|instance| {
         let run = runs[&instance.run].as_ref()?;
-        Some(Instance::of(instance, run, None, &view))
+        Some(Instance::of(instance, run, None, &stopping, &view))
     });
     Ok(Page { items: items.collect(), next })
 }
 
-pub async fn explain_run(call: &Call<Viewer>, id: i64, paging: Paging) -> Result<Page<Instance>> {
-    let (run, view) = (stored(call, id).await?, call.view());
-    let page = paging.slice(call.engine().why(run.id, None).await?)?;
-    Ok(page.map(|(instance, why)| Instance::of(instance, &run, why, &view)))
+pub async fn explain_run(
+    call: &Call<Viewer>,
+    id: i64,
+    TaskQuery { state, search, failures_first }: TaskQuery,
+    paging: Paging,
+) -> Result<Page<Instance>> {
+    let (run, search) = (stored(call, id).await?, Search::new(search.as_deref())?);
+    let mut all = call.engine().why(run.id, None).await?;
+    // The items of a run-time list are stored after all tasks, and belong next to their own.
+    let positions: HashMap<_, _> =
+        all.iter().map(|(own, _)| (own.task.clone(), own.position)).collect();
+    all.retain(|(own, _)| {
+        state.is_none_or(|state| state == own.state)
+            && search.as_ref().is_none_or(|search| search.matches_task(&run.workflow, &own.task))
+    });
+    all.sort_by_cached_key(|(own, _)| {
+        let list = split_item_name(&own.task).and_then(|(list, _)| positions.get(list));
+        let rank = (failures_first == Some(true)).then(|| failure_rank(own.state));
+        (rank, list.copied().unwrap_or(own.position), own.position)
+    });
+    let (stopping, view) = (Stopping::read(call).await?, call.view());
+    Ok(paging.slice(all)?.map(|(own, why)| Instance::of(own, &run, why, &stopping, &view)))
 }
 
 pub async fn explain_instance(call: &Call<Viewer>, (id, task): (i64, String)) -> Result<Instance> {
     let run = stored(call, id).await?;
     let (instance, why) = call.engine().why(run.id, Some(&task)).await?.remove(0);
-    Ok(Instance::of(instance, &run, why, &call.view()))
-}
-
-pub async fn kill_run(call: &Call<Operator, Writes>, id: i64) -> Result<Outcome> {
-    submit_for_outcome(call, Command::Kill { run: RunKey(id), task: None }).await
-}
-
-pub async fn kill_instance(
-    call: &Call<Operator, Writes>,
-    (id, task): (i64, String),
-) -> Result<Outcome> {
-    submit_for_outcome(call, Command::Kill { run: RunKey(id), task: Some(task) }).await
-}
-
-pub async fn mark_instance(
-    call: &Call<Operator, Writes>,
-    (id, task): (i64, String),
-    Marking { state }: Marking,
-) -> Result<Outcome> {
-    submit_for_outcome(call, Command::Mark { run: RunKey(id), task, state }).await
+    Ok(Instance::of(instance, &run, why, &Stopping::read(call).await?, &call.view()))
 }

@@ -9,7 +9,7 @@ use super::tables::{take_table, writers_of};
 use crate::access::policy::Viewer;
 use crate::paging::bad_cursor;
 use crate::parse::optional_moment;
-use crate::{Call, Page, Paging, Result};
+use crate::{Call, Page, Paging, Result, Search};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SlaOutcome {
@@ -47,6 +47,8 @@ pub struct OutcomeQuery {
     pub task: Option<String>,
     /// Only the tasks that write this table.
     pub table: Option<String>,
+    /// A part of `workflow/task` or of a table that the task writes, in any case.
+    pub search: Option<String>,
     pub owner: Option<String>,
     pub met: Option<bool>,
     /// The earliest deadline, in RFC 3339.
@@ -57,11 +59,19 @@ pub struct OutcomeQuery {
 
 pub async fn list_sla_outcomes(
     call: &Call<Viewer>,
-    OutcomeQuery { workflow, mut task, table, owner, met, since, until }: OutcomeQuery,
+    OutcomeQuery { workflow, mut task, table, search, owner, met, since, until }: OutcomeQuery,
     paging: Paging,
 ) -> Result<Page<SlaOutcome>> {
     let table = table.or_else(|| take_table(call, &mut task));
+    let search = Search::new(search.as_deref())?.map(|search| {
+        let project = call.project();
+        let tables = project.iter().flat_map(|project| project.tables().tables());
+        let writers = tables.filter(|node| search.matches(&node.id)).flat_map(|node| &node.writers);
+        let writers = writers.map(ToString::to_string).collect();
+        (search.into_text(), writers)
+    });
     let filter = OutcomeFilter {
+        search,
         workflow,
         task,
         among: table.map(|table| writers_of(call, &table)),

@@ -1,17 +1,17 @@
-//! Releases: listing them, publishing one, and rolling back.
+//! Releases: listing them, and publishing one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use landfall_engine::{self as engine, Command, Reply};
+use landfall_engine as engine;
 use landfall_project::{Project, SourceFile, Sources};
 use landfall_store::{self as store, ReleaseKey};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::access::policy::{Publisher, Viewer, Writes, WritesPrivately};
+use crate::access::policy::{Publisher, Viewer, WritesPrivately};
 use crate::context::ReplyFormatter;
 use crate::{AppError, Call, Context, Page, Paging, Result};
 
@@ -182,17 +182,6 @@ pub async fn publish(
     let publication = engine::Publication { note, over_rollback: true, ..Default::default() };
     Ok(reply(call, call.engine().publish(call.caller.publisher(), &sources, publication).await?)
         .await)
-}
-
-pub async fn roll_back(call: &Call<Publisher, Writes>, id: i64) -> Result<Published> {
-    match call
-        .engine()
-        .submit(call.caller.publisher(), Command::Rollback { to: ReleaseKey(id) })
-        .await?
-    {
-        Reply::Published(published) => Ok(reply(call, published).await),
-        other => Err(AppError::unexpected(other)),
-    }
 }
 
 pub(super) async fn reply(call: &Context, published: engine::Published) -> Published {

@@ -15,7 +15,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::forecast::resume;
 use super::table_forecast::{ExpectedLanding, Impact, TableForecast};
 use crate::access::policy::Viewer;
-use crate::{AppError, Call, Context, Page, Paging, Result};
+use crate::{AppError, Call, Context, Page, Paging, Result, Search};
 
 /// How far back a table's record goes.
 const MAX_RUNS: u32 = 60;
@@ -95,7 +95,7 @@ pub struct TableLanding {
 #[derive(Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct TableQuery {
-    /// A part of the table's id, in any case.
+    /// A part of the table's id or of a writer's `workflow/task`, in any case.
     pub search: Option<String>,
     pub owner: Option<String>,
     /// Only the tables whose SLA is at risk or whose writer is stuck, or only the others.
@@ -116,7 +116,7 @@ pub async fn list_tables(
     let is_in_trouble =
         |node| failures.of(node).is_some() || next(node).is_some_and(|next| next.is_in_trouble());
     let selected = query
-        .select(graph)
+        .select(graph)?
         .filter(|&node| query.in_trouble.is_none_or(|wanted| wanted == is_in_trouble(node)));
     let (Page { items: nodes, next: cursor }, mut items) = (paging.slice(selected)?, Vec::new());
     for node in nodes {
@@ -246,12 +246,15 @@ impl Failures {
 
 impl TableQuery {
     /// Applies the filters that need no forecast.
-    pub fn select<'a>(&'a self, graph: &'a TableGraph) -> impl Iterator<Item = &'a TableNode> {
-        let needle = self.search.as_deref().map(str::to_lowercase);
-        graph.tables().iter().filter(move |node| {
-            needle.as_ref().is_none_or(|needle| node.id.to_lowercase().contains(needle))
+    pub fn select<'a>(
+        &'a self,
+        graph: &'a TableGraph,
+    ) -> Result<impl Iterator<Item = &'a TableNode>> {
+        let search = Search::new(self.search.as_deref())?;
+        Ok(graph.tables().iter().filter(move |node| {
+            search.as_ref().is_none_or(|search| search.matches_table(node))
                 && (self.owner.is_none() || self.owner.as_deref() == node.owner())
-        })
+        }))
     }
 }
 

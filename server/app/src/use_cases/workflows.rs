@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
+pub use landfall_engine::Resumption;
 use landfall_engine::{Command, PauseTerms, Reply, WorkflowStatus, now};
 use landfall_model::time::Millis;
 use landfall_scheduler::workflow::{self as defined, Rerun};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
-use super::runs::Run;
+use super::runs::{Run, note_stopping};
 use crate::access::policy::{Operator, Viewer, Writes};
 use crate::context::ReplyFormatter;
 use crate::parse::duration;
-use crate::{AppError, Call, Page, Paging, Result};
+use crate::{AppError, Call, Context, Page, Paging, Result, Search};
+
+const MAX_FAILED_RUNS: usize = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Workflow {
@@ -33,12 +36,47 @@ pub struct Workflow {
     pub waives_slas: bool,
     #[schema(format = DateTime)]
     pub next_tick: Option<String>,
-    /// The run with the latest tick.
+    /// The run with the latest business date and, of those, the latest tick.
     pub latest_run: Option<Run>,
+    /// The number of runs with a failure that no clear, mark or later success has ended.
+    #[serde(default)]
+    pub open_failures: usize,
+    /// The first five of them, the latest business date first.
+    #[serde(default)]
+    pub failed_runs: Vec<FailedRun>,
     /// If the workflow's file is invalid, the release whose version runs instead.
     pub kept_from: Option<i64>,
     /// The other scheduler that runs the workflow. Null for Landfall's own.
     pub source: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FailedRun {
+    pub id: i64,
+    #[schema(format = Date)]
+    pub ds: String,
+}
+
+#[derive(Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct WorkflowQuery {
+    /// A part of the workflow's name, or of a task's or its `workflow/task`, in any case.
+    pub search: Option<String>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resume {
+    /// Report what would happen, and change nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Resumed {
+    #[serde(flatten)]
+    pub workflow: Workflow,
+    #[serde(default)]
+    pub effect: Resumption,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -87,7 +125,11 @@ pub struct Boost {
 
 impl Workflow {
     fn of(status: WorkflowStatus, view: &ReplyFormatter) -> Self {
+        let failed = status.open_failures.iter().take(MAX_FAILED_RUNS);
+        let failed = failed.map(|own| FailedRun { id: own.run.0, ds: own.ds.to_string() });
         Self {
+            failed_runs: failed.collect(),
+            open_failures: status.open_failures.len(),
             name: status.name,
             owner: status.owner,
             description: status.description.map(|text| view.text(&text)),
@@ -131,16 +173,32 @@ impl Task {
     }
 }
 
-pub async fn list_workflows(call: &Call<Viewer>, paging: Paging) -> Result<Page<Workflow>> {
-    let (after, view) = (paging.after::<String>()?, call.view());
-    let workflows = call.engine().workflows(after.as_deref(), paging.fetch_limit()).await?;
-    let page = paging.page(workflows, |status| status.name.clone());
-    Ok(page.map(|status| Workflow::of(status, &view)))
+pub async fn list_workflows(
+    call: &Call<Viewer>,
+    query: WorkflowQuery,
+    paging: Paging,
+) -> Result<Page<Workflow>> {
+    let (after, search) = (paging.after::<String>()?, Search::new(query.search.as_deref())?);
+    let current = call.engine().current_release().await?;
+    let all = current.iter().flat_map(|loaded| loaded.project.definitions.workflows.values());
+    let found = all.filter(|workflow| {
+        Some(&workflow.name) > after.as_ref()
+            && search.as_ref().is_none_or(|search| search.matches_workflow(workflow))
+    });
+    let names: Vec<&str> = found.map(|workflow| &*workflow.name).collect();
+    let Page { items: names, next } = paging.page(names, ToString::to_string);
+    Ok(Page { items: described(call, &names).await?, next })
 }
 
 pub async fn get_workflows(call: &Call<Viewer>, names: &[&str]) -> Result<Vec<Workflow>> {
-    let (workflows, view) = (call.engine().workflows_named(names).await?, call.view());
-    Ok(workflows.into_iter().map(|status| Workflow::of(status, &view)).collect())
+    described(call, names).await
+}
+
+async fn described(call: &Context, names: &[&str]) -> Result<Vec<Workflow>> {
+    let (all, view) = (call.engine().workflows_named(names).await?, call.view());
+    let mut all: Vec<_> = all.into_iter().map(|status| Workflow::of(status, &view)).collect();
+    note_stopping(call, all.iter_mut().filter_map(|own| own.latest_run.as_mut()).collect()).await?;
+    Ok(all)
 }
 
 pub fn task_description(call: &Call<Viewer>, workflow: &str, task: &str) -> Option<String> {
@@ -148,7 +206,7 @@ pub fn task_description(call: &Call<Viewer>, workflow: &str, task: &str) -> Opti
 }
 
 pub async fn get_workflow(call: &Call<Viewer>, name: String) -> Result<Workflow> {
-    Ok(Workflow::of(call.engine().workflow(&name).await?, &call.view()))
+    Ok(described(call, &[&name]).await?.remove(0))
 }
 
 pub async fn list_tasks(call: &Call<Viewer>, name: String, paging: Paging) -> Result<Page<Task>> {
@@ -173,11 +231,17 @@ pub async fn pause_workflow(
     Ok(Workflow::of(call.engine().workflow(&name).await?, &call.view()))
 }
 
-pub async fn resume_workflow(call: &Call<Operator, Writes>, name: String) -> Result<Workflow> {
-    call.engine()
-        .submit(call.caller.operator(), Command::Resume { workflow: name.clone() })
-        .await?;
-    Ok(Workflow::of(call.engine().workflow(&name).await?, &call.view()))
+pub async fn resume_workflow(
+    call: &Call<Operator, Writes>,
+    name: String,
+    Resume { dry_run }: Resume,
+) -> Result<Resumed> {
+    let workflow = name.clone();
+    let command =
+        if dry_run { Command::PreviewResume { workflow } } else { Command::Resume { workflow } };
+    let reply = call.engine().submit(call.caller.operator(), command).await?;
+    let Reply::Resumed(effect) = reply else { return Err(AppError::unexpected(reply)) };
+    Ok(Resumed { workflow: described(call, &[&name]).await?.remove(0), effect })
 }
 
 pub async fn boost_task(

@@ -3,9 +3,11 @@
 mod diagnosis;
 mod follower;
 mod lines;
+mod readable;
 mod rules;
 
 pub(crate) use self::diagnosis::diagnose_failures;
 pub(crate) use self::follower::follow;
 pub use self::lines::{LineSplitter, excerpt_around, without_colours};
+pub use self::readable::ReadableLog;
 pub(crate) use self::rules::BUILT_IN;

@@ -37,6 +37,9 @@ enum Action {
         workflow: Option<String>,
         #[arg(long)]
         table: Option<String>,
+        /// Part of an alert's name, a workflow/task or a table's name, in any case
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
     },
     /// Acknowledge alerts, which stops their reminders and escalation
     #[command(alias = "acknowledge")]
@@ -84,9 +87,16 @@ enum Action {
 
 pub fn run(Arguments { action, limit, remote }: Arguments) -> Result<(), Failure> {
     let (format, max_items) = (remote.format, Some(limit.limit));
-    match action.unwrap_or(Action::List { state: None, owner: None, workflow: None, table: None }) {
-        Action::List { state, owner, workflow, table } => {
-            let query = AlertQuery { state, owner, workflow, table, ..AlertQuery::default() };
+    match action.unwrap_or(Action::List {
+        state: None,
+        owner: None,
+        workflow: None,
+        table: None,
+        search: None,
+    }) {
+        Action::List { state, owner, workflow, table, search } => {
+            let query =
+                AlertQuery { state, owner, workflow, table, search, ..AlertQuery::default() };
             let alerts = remote.connect()?.list(&["alerts"], &query, max_items)?;
             let header = ["ID", "ALERT", "SEVERITY", "ABOUT", "OWNER", "SINCE", "STATE"];
             format.list(&alerts, header, alert_row)

@@ -221,7 +221,7 @@ async fn a_kill_and_a_timeout_delete_the_job_and_its_pod() {
     let (node, run) = begin(&cluster, tasks).await;
     let pod = cluster.pod("killed", 1).await;
     cluster.start(&pod).await;
-    node.submit(Command::Kill { run, task: Some("killed".to_owned()) }).await;
+    node.submit(Command::Kill { run, task: Some("killed".to_owned()), reason: None }).await;
     cluster.stop_when_asked(&pod).await;
     node.end_of(run).await;
     assert_eq!(node.states(run).await, ["cancelled", "failed"]);

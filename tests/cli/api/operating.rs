@@ -1,0 +1,133 @@
+//! What daily operation needs of the API and the commands: the latest run, search, who stopped
+//! what, and dry runs.
+
+use landfall_testing::eventually_blocking;
+use serde_json::{Value, json};
+
+use super::node::*;
+
+const DATED: &str = "
+name: Dated
+tasks:
+  Étape: {shell: 'test $LANDFALL_DS != 2026-03-02 -o -e $HERE/open-fix', params: {region: north}}
+  after: {shell: 'true', needs: [Étape], params: {region: south}}
+";
+
+fn ended(node: &Node, run: u32) -> Value {
+    eventually_blocking("the run's end", || {
+        Some(node.get(&format!("runs/{run}"))).filter(|run| run["ended_at"].is_string())
+    })
+}
+
+#[test]
+fn a_failure_is_open_until_its_date_succeeds() {
+    let node = Node::with(&[("dated", DATED)]);
+    for (run, ds) in [(1, "2026-03-02"), (2, "2026-03-01")] {
+        node.output(&format!("trigger Dated --ds {ds}"));
+        ended(&node, run);
+    }
+    assert_eq!(node.get("workflows/Dated")["latest_run"]["id"], 1);
+    assert_eq!(node.get("runs/1")["instances"], json!({"blocked": 1, "failed": 1}));
+    assert_eq!(column(&node.json("runs --by-date"), "id"), ["1", "2"]);
+    node.output("trigger Dated --ds 2026-03-03 --wait");
+    assert_eq!(node.get("workflows/Dated")["failed_runs"], json!([{"id": 1, "ds": "2026-03-02"}]));
+    assert!(node.output("workflows").contains("2026-03-02"));
+    node.sandbox.write("open-fix", "");
+    node.output("trigger Dated --ds 2026-03-02 --wait");
+    assert_eq!(node.get("workflows/Dated")["open_failures"], 0);
+}
+
+#[test]
+fn lists_are_searched_by_any_part_of_a_name_in_any_case() {
+    let node = Node::with(&[("dated", DATED), ("orders", ORDERS)]);
+    node.output("trigger Dated --ds 2026-03-01 --wait");
+    node.output("trigger orders --wait");
+    for text in ["Dated/Étape", "ed/éT", "TAPE"] {
+        let found = |list: &str, key| column(&node.json(&format!("{list} --search {text}")), key);
+        assert_eq!(found("workflows", "name"), ["Dated"], "{text}");
+        assert_eq!(found("runs", "id"), ["1"], "{text}");
+        assert_eq!(found("instances", "task"), ["Étape"], "{text}");
+    }
+    assert_eq!(node.json("instances --search *"), json!([]));
+    assert_eq!(node.get("runs?workflow=order")["items"], json!([]));
+    assert_eq!(column(&node.json("audit --search DATED"), "action"), ["trigger_run"]);
+    let long = format!("GET runs?search={}", "x".repeat(1001));
+    assert_refused(node.call(ADMIN, &long, Value::Null), 400, "over 1000 characters");
+}
+
+#[test]
+fn a_mark_keeps_its_author_its_reason_and_the_runs_duration() {
+    let mut node = Node::with(&[("one", "tasks: {only: {shell: 'false'}}")]);
+    node.output("trigger one");
+    let before = ended(&node, 1);
+    node.output("mark one/only --as success --reason loaded-by-hand");
+    eventually_blocking("success", || (node.get("runs/1")["state"] == "success").then_some(()));
+    node.crash();
+    node.restart();
+    assert!(before["duration_s"].is_f64());
+    assert_eq!(node.get("runs/1")["duration_s"], before["duration_s"]);
+    let instance = node.get("runs/1/instances/only");
+    assert_eq!(instance["intervention"]["marked"], "success");
+    assert_eq!(instance["attempt_superseded"], true);
+    let why = node.output("why one");
+    assert!(why.contains("marked by ") && why.contains(": loaded-by-hand"), "{why}");
+    node.output("clear one");
+    assert_eq!(ended(&node, 1)["state"], "failed");
+    let instance = node.get("runs/1/instances/only");
+    assert_eq!(
+        (&instance["intervention"], &instance["attempt_superseded"]),
+        (&Value::Null, &json!(false))
+    );
+}
+
+#[test]
+fn an_earlier_backfill_keeps_its_counts_and_its_runs() {
+    let node = Node::with(&[("dated", DATED)]);
+    let reaches = |id: u32, runs: Value| {
+        let is_reached = || node.get(&format!("backfills/{id}"))["runs"] == runs;
+        eventually_blocking("the counts", || is_reached().then_some(()));
+    };
+    node.output("backfill Dated --from 2026-03-01 --to 2026-03-03");
+    reaches(1, json!({"failed": 1, "success": 2}));
+    node.sandbox.write("open-fix", "");
+    node.output("backfill Dated --from 2026-03-02 --to 2026-03-04");
+    reaches(2, json!({"success": 3}));
+    // A later backfill that is undone leaves no trace in the counts.
+    node.output("pause Dated");
+    assert!(node.output("backfill Dated --from 2026-03-01 --to 2026-03-04").contains("is paused"));
+    node.output("backfills cancel 3");
+    assert_eq!(node.get("backfills/1")["runs"], json!({"failed": 1, "success": 2}));
+    assert_eq!(node.get("backfills/2")["runs"], json!({"success": 3}));
+    assert_eq!(column(&node.json("runs --backfill 1"), "id"), ["3", "2", "1"]);
+}
+
+#[test]
+fn dry_runs_say_what_would_happen_and_change_nothing() {
+    let often = "schedule: '* * * * * ?'\ncatch_up: latest\ntasks: {tick: {shell: 'true'}}";
+    let node = Node::with(&[("dated", DATED), ("often", often)]);
+    node.output("pause Dated");
+    let preview = node.json("trigger Dated --ds 2026-03-01 --param region=east --dry-run");
+    let region = json!([{"name": "region", "defaults": ["north", "south"], "value": "east"}]);
+    assert_eq!((&preview["params"], &preview["held_by_pause"]), (&region, &json!(true)));
+    assert_fails(node.run("trigger Dated --param regoin=x --dry-run"), 2, "regoin");
+    assert_eq!(node.json("runs Dated"), json!([]));
+
+    assert!(node.output("resume often --dry-run").contains("is not paused"));
+    node.output("pause often");
+    eventually_blocking("a tick to pass over", || {
+        let effect = node.json("resume often --dry-run")["effect"].clone();
+        (effect["ticks_passed_over"].as_u64() >= Some(1)).then_some(())
+    });
+    let effect = node.json("resume often")["effect"].clone();
+    let passed_over = node.json("runs often --state passed_over").as_array().unwrap().len();
+    assert_eq!(
+        (&effect["ticks_passed_over"], &effect["ticks_run"]),
+        (&json!(passed_over), &json!(1))
+    );
+
+    node.sandbox.write("workflows/new.yaml", "tasks: {only: {shell: 'true'}}");
+    node.output("publish");
+    assert_eq!(node.json("rollback 1 --dry-run")["effect"]["removed"], json!(["new"]));
+    assert_eq!(node.json("rollback 2 --dry-run")["effect"]["unchanged"], true);
+    assert_eq!(column(&node.json("releases"), "id"), ["2", "1"]);
+}
