@@ -15,6 +15,7 @@ record! {
     pub struct AssignedAttempt {
         pub attempt: AttemptKey,
         /// Distinguishes attempts that share an id after the database loses recent commits.
+        /// Zero for the try of a [`Cleanup`](crate::Cleanup), which has no record of an attempt.
         pub started_at: Moment,
         pub is_stopped: bool,
         /// `None` if the worker has already fetched this assignment.
@@ -31,7 +32,8 @@ impl Store {
         seen: AttemptKey,
     ) -> Result<Vec<AssignedAttempt>> {
         let text = "FROM (SELECT attempt, CASE WHEN attempt > $3 THEN body END AS body,
-                                 (SELECT started_at FROM attempts WHERE id = attempt) AS started_at,
+                                 coalesce((SELECT started_at FROM attempts WHERE id = attempt), 0)
+                                     AS started_at,
                                  (SELECT count(stop) FROM attempts WHERE id = attempt) AS is_stopped
                           FROM assignments a WHERE worker = $1 AND session = $2
                            AND NOT EXISTS (SELECT 1 FROM results WHERE attempt = a.attempt)) given
@@ -60,7 +62,8 @@ impl Store {
                  SELECT attempt, {} - age, body
                  FROM json_to_recordset(CAST($1 AS JSON))
                       AS r (attempt BIGINT, start BIGINT, age BIGINT, body TEXT)
-                 WHERE start = (SELECT started_at FROM attempts WHERE id = r.attempt)
+                 WHERE start = coalesce((SELECT started_at FROM attempts WHERE id = r.attempt),
+                                        (SELECT 0 FROM cleanups WHERE id = r.attempt))
                  ON CONFLICT DO NOTHING)
              SELECT {}",
             self.clock(),

@@ -7,6 +7,7 @@ use landfall_model::state::RunState;
 use landfall_model::time::{Millis, Moment};
 use sqlx::AnyConnection;
 
+use crate::cleanups::{self, Cleanup};
 use crate::events::{self, PendingEvent, SeenEvent};
 use crate::observed::{self, ObservedRun};
 use crate::openlineage::{self, JobRunRecord, QueuedEvent};
@@ -89,6 +90,23 @@ pub enum Change {
     StopAttempt(AttemptKey, Stop),
     /// Idempotent: ending an attempt again changes nothing.
     EndAttempt(AttemptKey, AttemptEnd),
+    /// Adds a cleanup for the attempts that an instance has had so far.
+    AddCleanup {
+        cleanup: Cleanup,
+        run: RunKey,
+        task: String,
+        stop: Stop,
+    },
+    /// Gives a cleanup the id of its next try.
+    StartCleanupTry {
+        earlier: AttemptKey,
+        id: AttemptKey,
+    },
+    /// Without `retry_at`, removes the cleanup.
+    EndCleanupTry {
+        id: AttemptKey,
+        retry_at: Option<Moment>,
+    },
     PutCheckpoint(TaskCheckpoint),
     /// Removes an instance's deferred attempt. The next attempt reuses its number.
     DeleteDeferredAttempt(RunKey, String),
@@ -217,6 +235,15 @@ async fn apply(connection: &mut AnyConnection, change: &Change) -> Result<u64> {
         Change::StartAttempt(attempt) => attempts::start(connection, attempt).await,
         Change::StopAttempt(id, stop) => attempts::stop(connection, *id, *stop).await,
         Change::EndAttempt(id, end) => attempts::end(connection, *id, end).await,
+        Change::AddCleanup { cleanup, run, task, stop } => {
+            cleanups::add(connection, cleanup, (*run, task), *stop).await
+        }
+        Change::StartCleanupTry { earlier, id } => {
+            cleanups::start_try(connection, *earlier, *id).await
+        }
+        Change::EndCleanupTry { id, retry_at } => {
+            cleanups::end_try(connection, *id, *retry_at).await
+        }
         Change::PutCheckpoint(checkpoint) => checkpoints::put(connection, checkpoint).await,
         Change::DeleteDeferredAttempt(run, task) => {
             attempts::delete_deferred_attempt(connection, *run, task).await

@@ -63,6 +63,8 @@ pub struct Attempt {
     pub resumes: Option<u32>,
     /// Whether remote work may start again if what a lost attempt started cannot be found.
     pub may_repeat: bool,
+    /// Whether to start nothing, and only end the remote work of the attempts up to `number`.
+    pub is_cleanup: bool,
     /// In bytes. A longer log keeps its start and its end.
     pub log_cap: usize,
     pub timeout: Option<Duration>,
@@ -102,6 +104,7 @@ impl Attempt {
             lost_runs: Vec::new(),
             resumes: None,
             may_repeat: true,
+            is_cleanup: false,
             log_cap: 10 << 20,
             timeout: None,
             grace: Duration::from_secs(10),
@@ -141,6 +144,7 @@ impl Attempt {
             lost_runs: &self.lost_runs,
             resumes: self.resumes,
             may_repeat: self.may_repeat,
+            is_cleanup: self.is_cleanup,
             env: &self.env,
             timeout: self.timeout,
             read_secret,

@@ -36,6 +36,7 @@ pub(crate) struct Preparation<'a> {
     pub lost_runs: &'a [LostRun],
     pub resumes: Option<u32>,
     pub may_repeat: bool,
+    pub is_cleanup: bool,
     pub env: &'a Env,
     pub timeout: Option<Duration>,
     pub read_secret: SecretReader<'a>,

@@ -7,8 +7,8 @@ use landfall_connections::SecretSource;
 use landfall_model::state::InstanceState;
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::{Need, Rerun};
-use landfall_spec::{ItemValue, Outputs};
-use landfall_store::{Attempt, Origin};
+use landfall_spec::Outputs;
+use landfall_store::{Attempt, AttemptKey, Origin};
 
 use super::SchedulerState;
 use super::active_plan::ActivePlan;
@@ -32,25 +32,28 @@ pub(super) fn job(
         Some(Ok(Some(items))) => items.get(&record.task).map(|(_, item)| item.clone()),
         Some(Ok(None)) | None => None,
     };
-    readable_job(scheduler, active, instance, record, item).ok_or_else(|| {
+    let (live, position) = (&scheduler.runs[&record.run], active.graph.plan().position(instance));
+    let mut job = without_inputs(scheduler, live, position, record.id).ok_or_else(|| {
         format!("release {} cannot be read; clear it to take the latest", record.release)
-    })
+    })?;
+    job.assignment.upstream_outputs = upstream_outputs(scheduler, active, live, instance);
+    job.assignment.item = item;
+    Ok(job)
 }
 
-fn readable_job(
+/// Returns the job of an instance's latest attempt, without its item and upstream outputs.
+pub(super) fn without_inputs(
     scheduler: &SchedulerState,
-    active: &ActivePlan,
-    instance: InstanceId,
-    record: &Attempt,
-    item: Option<ItemValue>,
+    live: &LiveRun,
+    position: usize,
+    id: AttemptKey,
 ) -> Option<Job> {
-    let (live, position) = (&scheduler.runs[&record.run], active.graph.plan().position(instance));
     let (run, version) = (&live.run, &live.source.version);
     let (own, current) = (version.project.as_ref()?, scheduler.current.as_ref()?);
     let (details, task) = (version.details(position)?, &version.workflow.tasks[position]);
     let secrets = current.project.named_secrets.iter();
     let assignment = Assignment {
-        attempt: record.id,
+        attempt: id,
         release: version.release,
         current_release: current.release.id,
         action: details.action.clone(),
@@ -59,20 +62,21 @@ fn readable_job(
         events: run.event_values(),
         zone: version.workflow.timetable.zone().clone(),
         workflow: run.workflow.clone(),
-        task: record.task.clone(),
+        task: live.instances[position].task.clone(),
         owner: details.acts_for.clone(),
         timeout: task.timeout,
         run: run.id,
         is_test: run.origin == Origin::Test,
-        number: record.number,
+        number: live.instances[position].attempts,
         is_repeat: false,
         forbids_repeat: task.rerun != Rerun::Allow,
+        is_cleanup: false,
         tick: run.tick,
         period_start: run.period_start,
         period_end: run.period_end,
         ds: run.ds,
-        upstream_outputs: upstream_outputs(scheduler, active, live, instance),
-        item,
+        upstream_outputs: BTreeMap::new(),
+        item: None,
         secret_files: secrets
             .filter(|secret| matches!(secret, SecretSource::File(_)))
             .cloned()

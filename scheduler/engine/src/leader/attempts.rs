@@ -186,6 +186,13 @@ impl LeaderState {
         let progress = forced.or(decided).unwrap_or(unplanned);
         self.scheduler.set_progress(attempt.run, position, progress);
 
+        // A stopped attempt ends its remote work itself, unless it is lost, has not begun, or cannot
+        // reach that work in time.
+        let timeout = (end.status == AttemptStatus::TimedOut).then_some(Stop::Timeout);
+        if let Some(stop) = attempt.stop.or(timeout).filter(|_| !is_success) {
+            self.scheduler.add_cleanup(attempt.run, position, stop);
+        }
+
         let run = &self.scheduler.runs[&attempt.run].run;
         if let Some(body) = end.mark.take() {
             let workflow =

@@ -55,6 +55,7 @@ impl LeaderState {
                 state.scheduler.batch.orders.push(Order::Kill { attempt, worker });
             }
         }
+        state.scheduler.end_lost_cleanups(&held);
         Ok(state)
     }
 
@@ -73,6 +74,9 @@ impl LeaderState {
         }
         let (began, mut postponed) = (instant(), HashSet::new());
         for (attempt, end) in ends {
+            if self.scheduler.end_cleanup(*attempt, end, context.now) {
+                continue;
+            }
             if self.scheduler.may_check_volume(end) && instant() - began > VOLUME_CHECK_BUDGET {
                 postponed.insert(*attempt);
                 continue;

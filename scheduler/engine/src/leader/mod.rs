@@ -6,6 +6,7 @@
 mod active_plan;
 mod assignment;
 mod attempts;
+mod cleanups;
 mod event_runs;
 mod expected_runs;
 mod fan_out;
@@ -203,6 +204,7 @@ impl Leader {
         // A first publication may be queued behind other commands, and must precede the first tick.
         if state.has_planned() || !has_more_commands {
             state.dispatch(&context).await?;
+            state.scheduler.start_cleanups(context.workers, self.now).await?;
         }
 
         state.scheduler.queue_lineage_events();

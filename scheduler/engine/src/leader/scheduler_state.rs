@@ -8,7 +8,7 @@ use landfall_model::time::{Millis, Moment, Tick};
 use landfall_scheduler::calendar::deadline_in_chain;
 use landfall_scheduler::events::{EventQueues, Subscribers};
 use landfall_store::{
-    Attempt, AttemptKey, BackfillKey, Boost, Change, Instance, InstanceProgress, LastKeys,
+    Attempt, AttemptKey, BackfillKey, Boost, Change, Cleanup, Instance, InstanceProgress, LastKeys,
     LogChunk, Origin, Outputs, ReleaseKey, RerunEdge, Run, RunKey, RunParams, Stop, Store,
     WorkflowState,
 };
@@ -41,6 +41,7 @@ pub(crate) struct SchedulerState {
     pub runs: BTreeMap<RunKey, LiveRun>,
     /// The running attempts, each with its task's position.
     pub attempts: BTreeMap<AttemptKey, (Attempt, usize)>,
+    pub cleanups: BTreeMap<AttemptKey, Cleanup>,
     pub subscribers: Subscribers,
     pub event_queues: EventQueues,
     pub boosts: Vec<Boost>,
@@ -163,6 +164,7 @@ impl SchedulerState {
             rerun_edges: HashMap::new(),
             runs: BTreeMap::new(),
             attempts: BTreeMap::new(),
+            cleanups: store.cleanups().await?.into_iter().map(|own| (own.id, own)).collect(),
             subscribers: Subscribers::default(),
             event_queues: EventQueues::default(),
             boosts: store.boosts(now).await?,
@@ -301,6 +303,11 @@ impl SchedulerState {
         backfill: Option<BackfillKey>,
         now: Moment,
     ) {
+        for position in 0..self.live(key).instances.len() {
+            if to_rerun.contains(&self.runs[&key].instances[position].task) {
+                self.give_up_resuming(key, position, InstanceState::Waiting);
+            }
+        }
         let live = self.runs.get_mut(&key).expect("a run is loaded before it is changed");
         let source = source.with_items_of(&live.instances);
         let earlier: HashMap<&str, _> =
@@ -339,6 +346,9 @@ impl SchedulerState {
     }
 
     pub fn set_progress(&mut self, run: RunKey, position: usize, progress: InstanceProgress) {
+        if progress.state.has_ended() {
+            self.give_up_resuming(run, position, progress.state);
+        }
         let instance = &mut self.live(run).instances[position];
         let has_changed = instance.state != progress.state;
         (instance.state, instance.failures) = (progress.state, progress.failures);

@@ -48,6 +48,9 @@ pub(crate) struct Assignment {
     /// Whether the task's `rerun` forbids doing a lost attempt's work again.
     #[serde(default)]
     pub forbids_repeat: bool,
+    /// Whether this is no attempt, but ends the remote work of the attempts up to `number`.
+    #[serde(default)]
+    pub is_cleanup: bool,
     pub tick: Moment,
     pub period_start: Moment,
     /// `None` if the period ends at the tick.
@@ -185,6 +188,7 @@ impl Job {
             run: assignment.run.to_string(),
             number: assignment.number,
             may_repeat: !assignment.forbids_repeat,
+            is_cleanup: assignment.is_cleanup,
             tick: assignment.tick.timestamp(),
             period_start: assignment.period_start.timestamp(),
             period_end: assignment.period_end.unwrap_or(assignment.tick).timestamp(),

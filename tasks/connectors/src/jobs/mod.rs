@@ -21,7 +21,7 @@ use landfall_spec::tasks::dbt::DbtJob;
 use landfall_spec::tasks::email::EmailJob;
 use landfall_spec::tasks::hive::HiveJob;
 use landfall_spec::tasks::http::HttpJob;
-use landfall_spec::tasks::kubernetes::KubernetesJob;
+use landfall_spec::tasks::kubernetes::{KubernetesCleanup, KubernetesJob};
 use landfall_spec::tasks::program::ProgramJob;
 use landfall_spec::tasks::sql::SqlJob;
 use landfall_spec::tasks::sync::{ListTablesJob, SyncJob};
@@ -46,6 +46,7 @@ enum Job {
     Email(Box<EmailJob>),
     Dbt(Box<DbtJob>),
     Kubernetes(Box<KubernetesJob>),
+    KubernetesCleanup(Box<KubernetesCleanup>),
 }
 
 /// The entry point of the child process that the runner starts for a built-in task.
@@ -77,6 +78,7 @@ impl Job {
             Self::Http(job) => http::run(job, report).await,
             Self::Wait(job) => wait::run(job, context, report).await,
             Self::Email(job) => email::run(job, context, report).await,
+            Self::KubernetesCleanup(cleanup) => kubernetes::clean_up(cleanup).await,
             Self::Dbt(_) | Self::Kubernetes(_) => unreachable!("`run_built_in` runs it"),
         }
     }

@@ -17,7 +17,9 @@ use kube::api::ListParams;
 use landfall_connections::Masker;
 use landfall_runner::parse_outputs;
 use landfall_spec::JobReport;
-use landfall_spec::tasks::kubernetes::{INSTANCE_LABEL, KubernetesJob, NUMBER_LABEL};
+use landfall_spec::tasks::kubernetes::{
+    INSTANCE_LABEL, KubernetesCleanup, KubernetesJob, NUMBER_LABEL,
+};
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
@@ -96,10 +98,7 @@ async fn supervise(
 /// Returns the Job of a lost attempt. Deletes the instance's other unfinished Jobs and waits for
 /// their pods to go, so that two never run at once.
 async fn find_or_clear(cluster: &Cluster, job: &KubernetesJob) -> Result<Option<Value>> {
-    let selection = ListParams::default().labels(&format!("{INSTANCE_LABEL}={}", job.instance));
-    let mut earlier = cluster.list::<Job>(&selection).await?;
-    let number =
-        |other: &Value| text(&other["metadata"]["labels"][NUMBER_LABEL]).parse::<u32>().ok();
+    let mut earlier = jobs_of(cluster, &job.instance).await?;
     earlier.sort_by_key(number);
     if let Some(first) = job.resumes {
         match earlier.pop_if(|last| number(last) >= Some(first) && !is_deleted(last)) {
@@ -122,6 +121,33 @@ async fn find_or_clear(cluster: &Cluster, job: &KubernetesJob) -> Result<Option<
         }
     }
     Ok(None)
+}
+
+/// Deletes the unfinished Jobs of stopped attempts. The cluster then ends their pods by itself.
+pub async fn clean_up(cleanup: &KubernetesCleanup) -> Result<()> {
+    let deleting = async {
+        let cluster = Cluster::connect(&cleanup.cluster, cleanup.namespace.as_ref()).await?;
+        for job in jobs_of(&cluster, &cleanup.instance).await? {
+            let is_stopped = number(&job).is_some_and(|number| number <= cleanup.last_number);
+            if is_stopped && job_ending(&job).is_none() && !is_deleted(&job) {
+                let name = text(&job["metadata"]["name"]);
+                cluster.delete::<Job>(name).await?;
+                println!("deleted the Job {name}, which was left running");
+            }
+        }
+        Ok(())
+    };
+    deleting.await.map_err(|cause: String| format!("cannot delete the Job: {cause}"))
+}
+
+async fn jobs_of(cluster: &Cluster, instance: &str) -> Result<Vec<Value>> {
+    let selection = ListParams::default().labels(&format!("{INSTANCE_LABEL}={instance}"));
+    cluster.list::<Job>(&selection).await
+}
+
+/// Returns the number of the attempt for which a Job was created.
+fn number(job: &Value) -> Option<u32> {
+    text(&job["metadata"]["labels"][NUMBER_LABEL]).parse().ok()
 }
 
 async fn create(cluster: &Cluster, job: &KubernetesJob) -> Result<Value> {

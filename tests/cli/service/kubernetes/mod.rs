@@ -1,5 +1,6 @@
 //! The `kubernetes` task, on a real API server with the real Job controller.
 
+mod cleanups;
 mod cluster;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};

@@ -112,7 +112,7 @@ impl<'a> Placer<'a> {
     ) -> Self {
         let candidate = |worker| WorkerLoad {
             worker,
-            is_ready: matches!(Condition::of(worker), Condition::Ready | Condition::LowOnMemory),
+            is_ready: is_ready(worker),
             used: HashMap::new(),
             running: 0,
             reserved: 0,
@@ -247,6 +247,23 @@ impl WorkerLoad<'_> {
 fn slots_for<'a>(worker: &'a WorkerRecord, queue: &str) -> (&'a str, u32) {
     let slots = worker.slots.get_key_value(queue).or(worker.slots.get_key_value(ANY_QUEUE));
     slots.map_or(("", 0), |(name, &count)| (name, count))
+}
+
+/// Returns the workers that could run a task of this queue now, if they had room.
+pub(super) fn workers_serving<'a>(
+    workers: &'a [WorkerRecord],
+    queue: &str,
+) -> Vec<&'a WorkerRecord> {
+    let class = class_of(&Capacity::of(workers, std::iter::empty()).slots, queue);
+    let serves = |worker: &&WorkerRecord| {
+        let (name, count) = slots_for(worker, queue);
+        is_ready(worker) && name == class && count > 0
+    };
+    workers.iter().filter(serves).collect()
+}
+
+fn is_ready(worker: &WorkerRecord) -> bool {
+    matches!(Condition::of(worker), Condition::Ready | Condition::LowOnMemory)
 }
 
 fn class_of<'a>(slots: &QueueSlots, queue: &'a str) -> &'a str {

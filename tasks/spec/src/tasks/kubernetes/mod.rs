@@ -44,6 +44,17 @@ pub struct KubernetesJob {
     pub start_timeout: Duration,
 }
 
+/// Deletes the unfinished Jobs of an instance that was stopped.
+#[derive(Serialize, Deserialize)]
+pub struct KubernetesCleanup {
+    pub cluster: Target,
+    pub namespace: Option<String>,
+    /// The value of [`INSTANCE_LABEL`].
+    pub instance: String,
+    /// A Job with a higher [`NUMBER_LABEL`] belongs to a later attempt, and is left alone.
+    pub last_number: u32,
+}
+
 impl KubernetesTask {
     fn validate_resources(&self, validator: &mut Validator<'_>) {
         let Resources { requests, limits } = &self.resources;
@@ -133,6 +144,11 @@ impl TaskType for KubernetesTask {
             return Err(format!("`{name}` cannot name a namespace"));
         }
         let (run, instance) = (&preparation.run, preparation.identity().token());
+        if preparation.is_cleanup {
+            let cleanup =
+                KubernetesCleanup { cluster, namespace, instance, last_number: run.number };
+            return ProcessSpec::built_in("KubernetesCleanup", &cleanup);
+        }
         let number = preparation.resumes.unwrap_or(run.number);
         let name = names::job_name(run.workflow, run.task, &instance, number);
         let (manifest, secrets) = self.manifest(&name, (&instance, number), preparation)?;
