@@ -26,7 +26,7 @@ export default [
     },
   },
   {
-    files: ["tests/browser/*.js"],
+    files: ["tests/**/*.js"],
     languageOptions: { globals: { ...globals.node, ...globals.browser } },
   },
 ];

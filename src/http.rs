@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow};
 use clap::Args;
 use landfall_api::{Certificate, CertificateFiles};
-use landfall_app::access::new_secret;
+use landfall_app::access::{SingleSignOn, new_secret};
 use landfall_app::{App, PublicUrl, Settings};
 use landfall_connections::{Secret, SecretSource};
 use landfall_engine::Engine;
@@ -42,6 +42,9 @@ pub struct HttpOptions {
     /// The address that people use, with any path prefix, such as https://example.com/landfall
     #[arg(long, value_name = "URL")]
     pub public_url: Option<PublicUrl>,
+    /// Let people log in through the OpenID Connect provider or LDAP directory in this YAML file
+    #[arg(long, value_name = "FILE")]
+    sso: Option<PathBuf>,
 }
 
 /// Bound before the scheduler starts, so that an address in use fails before any task runs.
@@ -71,6 +74,26 @@ impl HttpOptions {
              unencrypted; give --tls-cert and --tls-key, or --allow-http behind a TLS proxy",
             self.listen
         )))
+    }
+
+    /// Reads the file of `--sso`, and keeps it and its secrets from the project and its tasks.
+    pub fn single_sign_on(
+        &self,
+        settings: &mut landfall_engine::Settings,
+    ) -> Result<SingleSignOn, Failure> {
+        let Some(file) = &self.sso else { return Ok(SingleSignOn::default()) };
+        let sso = SingleSignOn::load(file, &settings.project_folder, self.public_url.as_ref());
+        let sso =
+            sso.map_err(|cause| anyhow!("cannot use {}: {cause}", file.display())).bad_input()?;
+        settings.private_files.push(file.clone());
+        for (source, secret) in &sso.secrets {
+            settings.masker.add(secret);
+            if let SecretSource::File(path) = source {
+                settings.private_files.push(path.clone());
+            }
+            source.clone().reserve();
+        }
+        Ok(sso)
     }
 
     /// Binds the address, and adds the listener's secrets to `settings`.
@@ -130,7 +153,7 @@ impl Listener {
         let serving = landfall_api::serve(routes, self.socket, certificate, public_url, stopped);
         let task = tokio::spawn(serving);
         log_line(format_args!("listening on {url}"));
-        tokio::spawn(log_login_hint(engine));
+        tokio::spawn(log_login_hint(engine, app.oidc_label().is_some() || app.has_directory()));
         Ok(Serving { announcer: tokio::spawn(follow_renewals(tls, announcement)), stop, task })
     }
 }
@@ -176,10 +199,11 @@ async fn follow_renewals(
     }
 }
 
-async fn log_login_hint(engine: Engine) {
+async fn log_login_hint(engine: Engine, has_provider: bool) {
     if engine.store().users(None, 1).await.is_ok_and(|users| users.is_empty()) {
+        let when = if has_provider { "while the identity provider is down" } else { "yet" };
         log_line(format_args!(
-            "nobody can log in to the pages yet; run: landfall users add NAME --role admin --dir {}",
+            "nobody can log in to the pages {when}; run: landfall users add NAME --role admin --dir {}",
             engine.settings().project_folder.display()
         ));
     }

@@ -57,6 +57,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     let mut settings = arguments.database.settings(arguments.directory.clone())?;
     (settings.slots, settings.lease) = (arguments.slots, arguments.lease);
     settings.worker = arguments.worker.settings(arguments.worker_lease);
+    let sso = arguments.http.single_sign_on(&mut settings)?;
     let listener = arguments.http.bind(&mut settings).await?;
     settings.horizon = horizon.unwrap_or(settings.horizon);
     let source = arguments.source.open(&mut settings).await?;
@@ -86,6 +87,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
             monitor: monitor.clone(),
             admin_tokens: Vec::new(),
             public_url,
+            sso,
             source: source.kind(),
             push_hook: source.hook.clone(),
             rejection: source.rejection.subscribe(),

@@ -29,6 +29,7 @@ pub mod review;
 mod roles;
 mod secrets;
 mod sources;
+mod sso;
 mod tables;
 mod test_runs;
 mod tls;

@@ -3,6 +3,12 @@
 use std::process::Command;
 
 #[test]
+#[ignore = "needs Chromium, oidc-provider and slapd: run tests/services.sh"]
+fn logins_go_through_each_provider_in_chromium() {
+    run(&["login"]);
+}
+
+#[test]
 #[ignore = "needs Chromium and Node.js: run tests/services.sh"]
 fn the_pages_work_in_chromium() {
     run(&["night", "authoring", "access"]);

@@ -49,7 +49,11 @@ export async function refresh() {
   const slow = setTimeout(warn, 15_000, t("The service is slow to answer"));
   try {
     const response = await request("GET", location.href);
-    if (response.redirected) return location.assign(response.url);
+    if (response.redirected) {
+      // What is typed in a dialog is kept. Sending it offers a login.
+      if (document.querySelector("dialog[open]")) return warn(t("Your session has ended"));
+      return location.assign(`${response.url}#ended`);
+    }
     update(main, await markup(response));
     updatedAt = new Date();
     warning.hidden = true;

@@ -1,5 +1,6 @@
 // Requests to the service, with the session's CSRF token and errors that can be shown.
 
+import { offerLogin } from "./session.js";
 import { t } from "./texts.js";
 
 export class Refusal extends Error {
@@ -18,8 +19,14 @@ export const address = (url) => (url.startsWith("/") ? document.body.dataset.bas
 /** Gives the response, or throws a `Refusal`. `body` is sent as JSON. */
 export async function request(method, url, body, idempotencyKey) {
   const attempt = () => send(method, url, body, idempotencyKey);
+  const sentWith = token?.content;
   let response = await attempt();
-  if (response.status === 403 && (await hasNewSession())) response = await attempt();
+  if (response.status === 401 && url === "/api/v1/logout") return response;
+  if (token && [401, 403].includes(response.status)) {
+    // A reading in the background must not interrupt.
+    await renewToken(method !== "GET");
+    if (token.content !== sentWith) response = await attempt();
+  }
   if (response.ok) return response;
   const reply = await response.json().catch(() => null);
   const message = reply?.error?.message ?? t("the service answered {status}", response);
@@ -41,11 +48,11 @@ async function send(method, url, body, idempotencyKey) {
 }
 
 /** After a login in another tab, this one's token is out of date, but its unsaved work is not. */
-async function hasNewSession() {
-  const identity = token && (await (await send("GET", "/api/v1/me")).json());
-  if (!identity?.csrf_token || identity.csrf_token === token.content) return false;
-  token.content = identity.csrf_token;
-  return true;
+async function renewToken(mayAsk) {
+  let reply;
+  do reply = await send("GET", "/api/v1/me");
+  while (reply.status === 401 && mayAsk && (await offerLogin(address("/login"))));
+  if (reply.ok) token.content = (await reply.json()).csrf_token ?? token.content;
 }
 
 /** The elements of a page or a fragment that the service has made. */

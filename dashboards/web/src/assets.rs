@@ -22,7 +22,8 @@ macro_rules! embed {
 const ASSETS: &[Asset] = embed! {
     "text/css; charset=utf-8": "page.css", "drawings.css";
     "text/javascript; charset=utf-8": "page.js", "requests.js", "changes.js", "live.js",
-        "forms.js", "texts.js", "editor.js", "open-files.js", "conflicts.js", "test-runs.js";
+        "forms.js", "texts.js", "editor.js", "open-files.js", "conflicts.js", "test-runs.js",
+        "login.js", "session.js";
     "image/svg+xml": "icon.svg";
 };
 

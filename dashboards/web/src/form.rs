@@ -15,7 +15,7 @@ pub struct Form {
     fixed: Option<String>,
     explanation: Line,
     fields: Vec<Field>,
-    submit: &'static str,
+    submit: String,
     is_dangerous: bool,
     /// The URL that returns a preview fragment for the same request.
     preview: Option<String>,
@@ -96,14 +96,14 @@ pub struct Filter(pub Vec<Field>);
 markup!(Form, Action, Field, Filter);
 
 impl Form {
-    pub fn new(method: &'static str, url: impl Into<String>, submit: &'static str) -> Self {
+    pub fn new(method: &'static str, url: impl Into<String>, submit: impl Display) -> Self {
         Self {
             method,
             url: url.into(),
             fixed: None,
             explanation: Line::default(),
             fields: Vec::new(),
-            submit,
+            submit: submit.to_string(),
             is_dangerous: false,
             preview: None,
             then: Then::Refresh,
@@ -111,7 +111,7 @@ impl Form {
         }
     }
 
-    pub fn post(url: impl Into<String>, submit: &'static str) -> Self {
+    pub fn post(url: impl Into<String>, submit: impl Display) -> Self {
         Self::new("POST", url, submit)
     }
 

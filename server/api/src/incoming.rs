@@ -7,12 +7,14 @@ use axum::extract::{FromRequestParts as _, Path, Query};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
 use flate2::read::MultiGzDecoder;
+use landfall_app::access::LOGIN_COOKIE;
 use landfall_app::use_cases::hooks::GitPush;
 use landfall_app::use_cases::webhooks::WebhookCall;
 use landfall_app::{AppError, ErrorKind, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::cookies;
 use crate::site::Site;
 
 /// Spark's events can hold a whole query plan.
@@ -66,6 +68,10 @@ impl Incoming {
             true => Ok(()),
             false => Err(AppError::invalid("a login needs `Content-Type: application/json`")),
         }
+    }
+
+    pub fn login_cookie(&self) -> Result<Option<String>> {
+        Ok(cookies::read(&self.head.headers, LOGIN_COOKIE))
     }
 
     pub fn form_token(&self) -> Result<String> {

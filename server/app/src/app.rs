@@ -14,7 +14,7 @@ use landfall_project::releases::PushHook;
 use landfall_store::{Store, digest};
 use tokio::sync::watch;
 
-use crate::access::Passwords;
+use crate::access::{Passwords, Roles, SingleSignOn, start_checks, unknown_owners};
 use crate::audit_limiter::AuditLimiter;
 use crate::forecast_cache::ForecastCache;
 use crate::public_url::PublicUrl;
@@ -27,6 +27,7 @@ pub struct Settings {
     /// Admin tokens that are not stored, each with the name that it acts under.
     pub admin_tokens: Vec<(&'static str, Secret)>,
     pub public_url: Option<PublicUrl>,
+    pub sso: SingleSignOn,
     pub source: Source,
     /// The git webhook. If `None`, webhook calls are rejected.
     pub push_hook: Option<PushHook>,
@@ -71,8 +72,10 @@ impl Deref for App {
 }
 
 impl App {
-    /// Also starts the background loops that cache SLA statuses and remove old access records.
+    /// Also starts the background loops that cache SLA statuses, check providers' users and remove
+    /// old access records.
     pub fn start(settings: Settings) -> Self {
+        start_checks(&settings.sso, &settings.engine, settings.log);
         let (passwords, audit_limiter, forecast_cache, publishing, project) = Default::default();
         let app = Self(Arc::new(Shared {
             reviewer: Reviewer::new(settings.engine.store().clone()),
@@ -93,6 +96,16 @@ impl App {
     /// Routes see paths without it.
     pub fn base_path(&self) -> &str {
         self.settings.public_url.as_ref().map_or("", PublicUrl::base_path)
+    }
+
+    /// The name of the OpenID Connect provider that the login page offers.
+    pub fn oidc_label(&self) -> Option<&str> {
+        self.settings.sso.oidc.as_ref().map(|oidc| oidc.label.as_str())
+    }
+
+    /// Whether the login page also takes the passwords of an LDAP directory.
+    pub fn has_directory(&self) -> bool {
+        self.settings.sso.ldap.is_some()
     }
 
     async fn prune(self) {
@@ -153,6 +166,12 @@ impl App {
     /// Returns the current release's project, as of the latest request.
     pub(crate) fn project(&self) -> Option<Arc<Project>> {
         self.project.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Returns the owners that these roles name and the current release lacks.
+    pub(crate) fn unknown_owners(&self, roles: &[String]) -> Vec<String> {
+        let unknown = |project: Arc<Project>| unknown_owners(&project, &Roles::stored(roles).0);
+        self.project().map(unknown).unwrap_or_default()
     }
 
     /// The zone in which replies give times.

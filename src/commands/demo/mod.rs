@@ -23,6 +23,9 @@ use crate::scaffold::{Scaffold, embedded};
 const NIGHT: Millis = Millis::minutes(2);
 const PAST_NIGHTS: i64 = 60;
 
+/// Tells the `landfall.yaml` of an earlier demo from that of a real project.
+const MARKER: &str = "# The warehouse of `landfall demo`.";
+
 const FILES: &[(&str, &str)] = embedded!(
     "examples/demo": "workflows/finance.yaml", "workflows/ingest.yaml", "workflows/marketing.yaml",
     "workflows/supply.yaml", "workflows/traffic.yaml", "workflows/warehouse.yaml",
@@ -31,7 +34,7 @@ const FILES: &[(&str, &str)] = embedded!(
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A new folder to keep the project in [default: a temporary one, removed at the end]
+    /// A folder to keep the project in, new or of an earlier demo [default: a temporary one, removed at the end]
     directory: Option<PathBuf>,
     #[command(flatten)]
     http: HttpOptions,
@@ -42,10 +45,19 @@ pub fn run(Arguments { directory, http }: Arguments) -> Result<(), Failure> {
     let temporary = tempfile::Builder::new().prefix("landfall-demo-").tempdir()?;
     let directory = std::path::absolute(directory.unwrap_or(temporary.path().to_owned()))?;
     let first_night = Timestamp::from_second(Timestamp::now().as_second())?;
-    write(&directory, first_night)?;
-    let project = project_folder::load(&directory)?;
+    let settings = std::fs::read_to_string(directory.join("landfall.yaml"));
+    let is_earlier_demo = settings.is_ok_and(|text| text.contains(MARKER));
+    if !is_earlier_demo {
+        write(&directory, first_night)?;
+    }
     let runtime = tokio::runtime::Runtime::new()?;
-    let password = runtime.block_on(fill_store(&directory, &project, first_night.into()))?;
+    let mut password = None;
+    if is_earlier_demo && Location::state_folder(&directory).exists() {
+        eprintln!("The demo carries on with its files and its history, and has a new password.");
+    } else {
+        let project = project_folder::load(&directory)?;
+        password = Some(runtime.block_on(fill_store(&directory, &project, first_night.into()))?);
+    }
     eprintln!(
         "A shop's warehouse, whose night lasts two minutes. Its {PAST_NIGHTS} past nights are \
          synthetic;\ntonight's tasks are real processes. Watch what a late file from the payment \
@@ -54,9 +66,12 @@ pub fn run(Arguments { directory, http }: Arguments) -> Result<(), Failure> {
         directory.display()
     );
     let mut arguments = service_arguments(&directory)?;
+    let public_url = http.public_url.as_ref().map(ToString::to_string);
     arguments.http = http;
-    runtime.spawn(login::print(directory, password));
-    runtime.block_on(serve::serve(arguments, Some(Millis(NIGHT.0 * 3)), commentary::follow))
+    runtime.block_on(serve::serve(arguments, Some(Millis(NIGHT.0 * 3)), |engine, monitor| {
+        tokio::spawn(login::print(engine.clone(), password, public_url));
+        commentary::follow(engine, monitor)
+    }))
 }
 
 /// The schedule is shifted so that a night begins at `first_night`.
@@ -76,7 +91,7 @@ async fn fill_store(directory: &Path, project: &Project, now: Moment) -> Result<
     let attempts: Vec<_> = ticks.flat_map(|tick| history::night(project, tick)).collect();
     let store = Store::open(&Location::of(directory, None)?).await?;
     store.import(&attempts, now).await?;
-    let password = login::add_user(&store).await?;
+    let password = login::new_password(&store).await?;
     store.close().await;
     Ok(password)
 }

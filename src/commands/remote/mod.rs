@@ -8,6 +8,7 @@ mod diff;
 mod grep;
 mod incidents;
 mod instances;
+mod login;
 mod logs;
 mod outcomes;
 mod releases;
@@ -81,7 +82,7 @@ pub enum Command {
     /// List, create and revoke API tokens
     Tokens(tokens::Arguments),
     /// Exchange your password for a token
-    Login(tokens::Login),
+    Login(login::Arguments),
     /// Show your user name and roles
     Whoami(users::Whoami),
     /// List the audit log: requested changes and denied requests
@@ -118,7 +119,7 @@ impl Command {
             Self::Rollback(arguments) => releases::roll_back(arguments),
             Self::Users(arguments) => users::run(arguments),
             Self::Tokens(arguments) => tokens::run(arguments),
-            Self::Login(arguments) => tokens::log_in(arguments),
+            Self::Login(arguments) => login::run(arguments),
             Self::Whoami(arguments) => users::whoami(arguments),
             Self::Audit(arguments) => audit::run(arguments),
         }

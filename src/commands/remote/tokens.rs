@@ -1,14 +1,11 @@
-//! `landfall tokens` and `landfall login`.
+//! `landfall tokens`.
 
-use anyhow::Context as _;
 use clap::{Args, Subcommand};
-use landfall_app::access::{CSRF_HEADER, Role};
-use landfall_app::use_cases::sessions::{self, Identity};
+use landfall_app::access::Role;
 use landfall_app::use_cases::tokens::{NewToken, Token};
 use reqwest::Method;
-use reqwest::header::{COOKIE, HeaderName, SET_COOKIE};
 
-use super::users::password;
+use super::users::warn_of_unknown_owners;
 use crate::client::output::{Format, optional, optional_time, time};
 use crate::client::{Client, Remote};
 use crate::failure::Failure;
@@ -40,7 +37,7 @@ enum Action {
 }
 
 #[derive(Args)]
-struct TokenOptions {
+pub struct TokenOptions {
     /// viewer, operator[:OWNER], publisher[:OWNER] or admin; may be repeated
     /// [default: its user's roles, or viewer]
     #[arg(long = "role", value_name = "ROLE")]
@@ -50,24 +47,15 @@ struct TokenOptions {
     expires_in: Option<String>,
 }
 
-#[derive(Args)]
-pub struct Login {
-    user: String,
-    /// What the token is for
-    #[arg(long, default_value = "command-line")]
-    name: String,
-    #[command(flatten)]
-    terms: TokenOptions,
-    #[command(flatten)]
-    remote: Remote,
-}
-
 pub fn run(Arguments { action, remote }: Arguments) -> Result<(), Failure> {
     let (client, format) = (remote.connect()?, remote.format);
     match action.unwrap_or(Action::List) {
         Action::List => {
             let mut tokens = client.list::<Token>(&["tokens"], &(), None)?;
             tokens.items.sort_by(|one, other| one.created_at.cmp(&other.created_at));
+            for token in tokens.items.iter().filter(|token| token.state == "active") {
+                warn_of_unknown_owners(&format!("token {}", token.id), &token.unknown_owners);
+            }
             let header = ["ID", "NAME", "USER", "ROLES", "STATE", "EXPIRES", "LAST USED"];
             format.list(&tokens, header, |token| {
                 [
@@ -89,23 +77,7 @@ pub fn run(Arguments { action, remote }: Arguments) -> Result<(), Failure> {
     }
 }
 
-/// Uses a session just long enough to create a token.
-pub fn log_in(Login { user, name, terms, remote }: Login) -> Result<(), Failure> {
-    let (mut client, _) = remote.locate()?;
-    let login = sessions::Login { user, password: password("Password")? };
-    let reply = client.send(client.request(Method::POST, &["login"]).json(&login))?;
-    let cookie =
-        reply.headers().get_all(SET_COOKIE).iter().filter_map(|header| header.to_str().ok());
-    let cookie =
-        cookie.filter_map(|header| header.split(';').next()).collect::<Vec<_>>().join("; ");
-    let csrf_token = reply.json::<Identity>()?.csrf_token.context("the login gave no session")?;
-    client.credentials.insert(COOKIE, cookie.parse()?);
-    client.credentials.insert(HeaderName::try_from(CSRF_HEADER)?, csrf_token.parse()?);
-    let created = create(&client, remote.format, name, None, terms);
-    created.and(client.send(client.request(Method::POST, &["logout"])).map(drop))
-}
-
-fn create(
+pub fn create(
     client: &Client,
     format: Format,
     name: String,
@@ -115,6 +87,7 @@ fn create(
     let token: Token = client.post(&["tokens"], &NewToken { name, user, roles, expires_in })?;
     let (id, roles, expiry) = (&token.id, token.roles.join(", "), expiry(&token));
     eprintln!("Token {id} ({roles}; expires {expiry}). Keep it: it is not shown again.");
+    warn_of_unknown_owners(&format!("token {id}"), &token.unknown_owners);
     format.show(&token, || optional(&token.secret))
 }
 

@@ -53,7 +53,14 @@ fn every_route_rejects_anonymous_callers_and_insufficient_roles() {
             for_viewers.insert(name);
         }
     }
-    let unguarded = ["acknowledge_by_link", "get_health", "log_in", "open_alert_link"];
+    let unguarded = [
+        "acknowledge_by_link",
+        "finish_oidc_login",
+        "get_health",
+        "log_in",
+        "open_alert_link",
+        "start_oidc_login",
+    ];
     assert_eq!(Vec::from_iter(open), unguarded);
     let self_service = ["create_token", "log_out", "revoke_token", "set_password", "what_if"];
     assert_eq!(Vec::from_iter(for_viewers), self_service);

@@ -29,6 +29,7 @@ const ROLES: [&str; 6] =
 const ROUTES: &[(&str, &str, AllowedRoles)] = &[
     ("GET audit", "", AllowedRoles::Nobody),
     ("GET users", "", AllowedRoles::Nobody),
+    ("GET groups", "", AllowedRoles::Nobody),
     ("GET releases/{id}/file", "", AllowedRoles::AnyPublisher),
     ("POST users", "", AllowedRoles::Nobody),
     ("PUT users/{name}/roles", "", AllowedRoles::Nobody),

@@ -141,10 +141,12 @@ fn a_project_cannot_name_the_services_own_credentials_as_its_secrets() {
         "{file: open-link}",
         "{file: /proc/self/environ}",
     ];
+    let database = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = database.local_addr().unwrap();
     let (mut settings, mut workflow) = ("connections:".to_owned(), "name: w\ntasks:".to_owned());
     for (at, source) in sources.iter().enumerate() {
         settings +=
-            &format!("\n  c{at}: {{url: 'postgres://etl@127.0.0.1:1/a', password: {source}}}");
+            &format!("\n  c{at}: {{url: 'postgres://etl@{address}/a', password: {source}}}");
         workflow += &format!("\n  t{at}: {{sql: {{connection: c{at}, query: SELECT 1}}}}");
     }
     let node = Node::with_settings(&settings, &[("w", &workflow)]);

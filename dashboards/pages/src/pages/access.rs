@@ -1,13 +1,12 @@
-//! Logging in, tokens, users and the audit log.
+//! Tokens, users and the audit log.
 
-use axum::http::Uri;
 use landfall_app::Result;
 use landfall_app::access::Role;
 use landfall_app::use_cases::audit::list_audit;
 use landfall_app::use_cases::tokens::list_tokens;
-use landfall_app::use_cases::users::list_users;
+use landfall_app::use_cases::users::{list_groups, list_users};
 use landfall_web::{
-    Action, Block, Field, Form, Input, Line, Page, Section, Span, Tab, Then, Tone, message, spans,
+    Action, Block, Field, Form, Input, Line, Page, Section, Tab, Then, Tone, message, spans,
 };
 
 use crate::page_request::PageRequest;
@@ -15,30 +14,6 @@ use crate::text::{self, code, muted, prose, state};
 
 fn roles_hint() -> &'static str {
     t!("One on each line: viewer, operator, operator:OWNER, publisher, publisher:OWNER or admin")
-}
-
-pub fn login(address: &Uri) -> Page {
-    let mut query = form_urlencoded::parse(address.query().unwrap_or_default().as_bytes());
-    let next = query.find(|(key, next)| key == "next" && is_local(next));
-    let form = Form::post("/api/v1/login", t!("Log in"))
-        .with(Field::new("user", t!("User"), Input::UserName).required())
-        .with(Field::new("password", t!("Password"), Input::Password).required())
-        .then(Then::Go(next.map_or("/".to_owned(), |(_, next)| next.into_owned())));
-    let advice = prose(t!(
-        "No login yet? In the project's folder on the server, run `landfall users add NAME \
-         --role admin`"
-    ));
-    let section = Section::new("login", t!("Log in"))
-        .with(form.block())
-        .with(Block::Text(Span::Below(advice).into()));
-    Page { title: t!("Log in").to_owned(), ..Page::default() }.with(section)
-}
-
-/// Rejects `//host` and `/\host`, even with tabs inside, which browsers treat as another site.
-fn is_local(next: &str) -> bool {
-    next.starts_with('/')
-        && !next.starts_with("//")
-        && next.bytes().all(|byte| byte.is_ascii_graphic() && !b"\\{}".contains(&byte))
 }
 
 fn page(request: &PageRequest, title: &str) -> Page {
@@ -67,7 +42,7 @@ pub async fn tokens(request: PageRequest) -> Result<Page> {
             Line::from(token.name).below(token.id),
             state(&token.state).into(),
             token.user.map_or(muted(t!("a service")), Line::from),
-            token.roles.join(", ").into(),
+            roles_cell(&token.roles, &token.unknown_owners),
             token.expires_at.map_or(muted(t!("expiry|never")), |at| request.clock.format_text(&at)),
             token
                 .last_used_at
@@ -96,12 +71,20 @@ pub async fn tokens(request: PageRequest) -> Result<Page> {
         )
         .then(Then::Reveal)
         .in_dialog(t!("New token"), t!("New token"));
-    let actions = spans![
-        create.primary(),
-        password(&request, &request.identity.name, t!("Change my password"))
-    ];
+    let change = password(&request, &request.identity.name, t!("Change my password"));
+    let actions = spans![create.primary(), request.identity.provider.is_none().then_some(change)];
     Ok(Page { actions, ..page(&request, t!("Tokens")) }
         .with(Section::new("tokens", t!("API tokens")).with(table).with(pager)))
+}
+
+fn roles_cell(roles: &[String], unknown_owners: &[String]) -> Line {
+    unknown_owners.iter().fold(roles.join(", ").into(), |line: Line, owner| {
+        line.below(Tone::Warning.badge(t!("No such owner: {owner}", owner)))
+    })
+}
+
+fn origin(provider: Option<&str>) -> Line {
+    provider.map_or(t!("Local").to_owned(), str::to_uppercase).into()
 }
 
 fn password(request: &PageRequest, user: &str, button: &'static str) -> Action {
@@ -133,30 +116,48 @@ pub async fn users(request: PageRequest) -> Result<Page> {
         let change = Form::new("PUT", path!("/api/v1/users/{}/roles", user.name), t!("Save"))
             .with(roles(&user.roles.join("\n")));
         let remove = Form::delete(path!("/api/v1/users/{}", user.name), t!("Remove")).dangerous();
+        let is_local = user.provider.is_none();
+        let consequence = match is_local {
+            true => t!("Their sessions and tokens end too."),
+            false => t!("Their sessions and tokens end, but they can log in again while they are in a group that has a role."),
+        };
+        let lapse = user.is_suspended.then(|| Tone::Warning.badge(t!("Suspended")));
         let actions = spans![
-            change.in_dialog(t!("Roles"), t!("The roles of {name}", name = user.name)),
-            password(&request, &user.name, t!("Password")),
+            is_local.then(|| change.in_dialog(t!("Roles"), t!("The roles of {name}", name = user.name))),
+            is_local.then(|| password(&request, &user.name, t!("Password"))),
             remove
-                .explain(t!("Their sessions and tokens end too."))
+                .explain(consequence)
                 .in_dialog(t!("Remove"), t!("Remove {name}", name = user.name))
         ];
         [
             user.name.into(),
-            user.roles.join(", ").into(),
+            Line::joined([origin(user.provider.as_deref()), lapse.into()], " "),
+            roles_cell(&user.roles, &user.unknown_owners),
             request.clock.format_text(&user.created_at),
             user.created_by.into(),
             actions,
         ]
     });
-    let headings = [t!("User"), t!("Roles"), t!("Added"), t!("By"), ""];
+    let headings = [t!("User"), t!("Comes from"), t!("Roles"), t!("Added"), t!("By"), ""];
     let table = Block::table_or(headings, rows, t!("No users yet."));
+    let groups = checked!(request, "groups", list_groups()).await?.items;
+    let groups = (!groups.is_empty()).then(|| {
+        let rows = groups.into_iter().map(|group| {
+            let roles = roles_cell(&group.roles, &group.unknown_owners);
+            [group.name.into(), origin(Some(&group.provider)), roles]
+        });
+        Section::new("groups", t!("Groups that have roles"))
+            .note(prose(t!("They are set in the file of `landfall serve --sso`.")))
+            .with(Block::table([t!("Group"), t!("Comes from"), t!("Roles")], rows))
+    });
     let add = Form::post("/api/v1/users", t!("Add the user"))
         .with(Field::text("name", t!("Name")).required())
         .with(new_password())
         .with(roles("viewer"))
         .in_dialog(t!("New user"), t!("New user"));
     Ok(Page { actions: add.primary().into(), ..page(&request, t!("Users")) }
-        .with(Section::new("users", t!("By name")).with(table).with(pager)))
+        .with(Section::new("users", t!("By name")).with(table).with(pager))
+        .with(groups))
 }
 
 pub async fn audit(request: PageRequest) -> Result<Page> {
@@ -199,19 +200,4 @@ pub async fn audit(request: PageRequest) -> Result<Page> {
         .with(
             Section::new("audit", t!("Changes and refusals, newest first")).with(table).with(pager),
         ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_login_leads_on_only_within_this_site() {
-        assert!(is_local("/runs/4?attempt=2"));
-        for next in
-            ["https://example.com", "//example.com", "/\\example.com", "/\t/example.com", "/{name}"]
-        {
-            assert!(!is_local(next), "{next}");
-        }
-    }
 }

@@ -8,6 +8,7 @@ mod draft;
 mod editor;
 mod incidents;
 mod instance;
+mod login;
 mod releases;
 mod review;
 mod runs;
@@ -19,6 +20,7 @@ mod tonight;
 mod workflows;
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::Uri;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
@@ -73,7 +75,7 @@ pub fn router(app: &App, api: Router) -> Router {
         .route("/previews/resume/{workflow}", preview(previews::preview_resume))
         .route("/previews/rollback/{id}", preview(previews::preview_rollback))
         .route("/previews/draft", preview(draft::check))
-        .route("/login", get(|uri: Uri| async move { html(access::login(&uri)) }))
+        .route("/login", get(|State(app), uri: Uri| async move { html(login::show(&app, &uri)) }))
         .route("/assets/{version}/{name}", get(serve_asset))
         .fallback_service(api.layer(from_fn_with_state(app.clone(), unknown_page)))
         .layer(from_fn_with_state(app.clone(), in_visitors_language))

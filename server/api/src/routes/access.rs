@@ -6,16 +6,21 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum_extra::extract::CookieJar;
-use landfall_app::access::SESSION_COOKIE;
+use landfall_app::access::{LOGIN_COOKIE, SESSION_COOKIE};
 use landfall_app::use_cases::audit::{self, AuditEntry, AuditQuery};
-use landfall_app::use_cases::sessions::{self, Identity, Login, SESSION_LENGTH, Session};
+use landfall_app::use_cases::sessions::{
+    self, Identity, Login, OidcCode, OidcRedirect, OidcStart, SESSION_LENGTH, Session, StartedLogin,
+};
 use landfall_app::use_cases::tokens::{self, NewToken, Token};
-use landfall_app::use_cases::users::{self, NewPassword, NewRoles, NewUser, User};
+use landfall_app::use_cases::users::{self, Group, NewPassword, NewRoles, NewUser, User};
 use landfall_app::{Page, Paging};
 
 use crate::cookies;
 use crate::incoming::Incoming;
 use crate::route::routes;
+
+/// How long a person has to log in at the provider.
+const OIDC_LOGIN_LENGTH: Duration = Duration::from_mins(15);
 
 routes! {
     tag "access" {
@@ -26,6 +31,18 @@ routes! {
         /// Log in and get a session cookie
         post "/api/v1/login" => sessions::log_in, body(Login), check(login_content_type),
             limit(16 << 10), reply(logged_in) -> OK "The cookie is set": Identity;
+
+        /// Start a login through the OpenID Connect provider
+        post "/api/v1/login/oidc/start" => sessions::start_oidc_login, body(OidcStart),
+            check(login_content_type), limit(16 << 10), reply(oidc_login_started)
+            -> OK "The login's cookie is set": OidcRedirect;
+
+        /// Finish that login and get a session cookie
+        ///
+        /// It needs the cookie that the start has set.
+        post "/api/v1/login/oidc/finish" => sessions::finish_oidc_login, body(OidcCode),
+            read(login_cookie), check(login_content_type), limit(16 << 10),
+            reply(oidc_login_finished) -> OK "The session's cookie is set": Identity;
 
         /// End the session that makes this request
         post "/api/v1/logout" => sessions::log_out, reply(logged_out) -> NO_CONTENT "Logged out";
@@ -48,6 +65,9 @@ routes! {
 
         /// List the users
         get "/api/v1/users" => users::list_users, page(Paging) -> OK "By name": Page<User>;
+
+        /// List the identity providers' groups that have roles
+        get "/api/v1/groups" => users::list_groups -> OK "By provider and name": Page<Group>;
 
         /// Add a user
         post "/api/v1/users" => users::add_user, body(NewUser) -> CREATED "The user": User;
@@ -74,6 +94,17 @@ fn logged_in(Session { identity, secret }: Session, request: &Incoming) -> impl 
     let lifetime = Duration::from_secs_f64(SESSION_LENGTH.as_seconds());
     let cookie = cookies::private(SESSION_COOKIE, secret.expose(), lifetime, request.site());
     (CookieJar::new().add(cookie), Json(identity))
+}
+
+fn oidc_login_started(started: StartedLogin, request: &Incoming) -> impl IntoResponse {
+    let secret = started.secret.expose();
+    let cookie = cookies::private(LOGIN_COOKIE, secret, OIDC_LOGIN_LENGTH, request.site());
+    (CookieJar::new().add(cookie), Json(started.redirect))
+}
+
+fn oidc_login_finished(session: Session, request: &Incoming) -> impl IntoResponse {
+    let spent = cookies::private(LOGIN_COOKIE, "", Duration::ZERO, request.site());
+    (CookieJar::new().add(spent), logged_in(session, request))
 }
 
 fn logged_out((): (), request: &Incoming) -> impl IntoResponse {

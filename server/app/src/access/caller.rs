@@ -5,13 +5,18 @@ use std::net::IpAddr;
 use landfall_connections::Secret;
 use landfall_engine::{Actor, Owners, now};
 use landfall_model::time::Millis;
-use landfall_store::{Token, TokenKind, digest};
+use landfall_store::{Provider, Token, TokenKind, digest};
 
 use super::{Role, Roles};
 use crate::App;
 use crate::error::{AppError, Result};
 
 pub const SESSION_COOKIE: &str = "landfall_session";
+
+/// Holds the secret of an OpenID Connect login between its start and its finish.
+pub const LOGIN_COOKIE: &str = "landfall_login";
+
+const SESSION_ENDED: &str = "the session has ended; log in again";
 
 /// A change that is authorised by a cookie must repeat the session's `csrf_token` here.
 pub const CSRF_HEADER: &str = "X-CSRF-Token";
@@ -36,6 +41,7 @@ pub(crate) struct Caller {
     /// A user's name, `token:NAME` for a service's token, or `@NAME` for one that is not stored.
     pub name: String,
     pub user: Option<String>,
+    pub provider: Option<Provider>,
     pub roles: Roles,
     /// The id of the stored token or session.
     pub token: Option<String>,
@@ -49,7 +55,7 @@ impl Caller {
         let secret_digest = digest(secret.as_bytes());
         if let Some(name) = app.admin_with(&secret_digest).filter(|_| kind == TokenKind::Api) {
             let (name, roles) = (format!("@{name}"), Roles(vec![Role::Admin]));
-            return Ok(Self { name, user: None, roles, token: None, csrf_token: None });
+            return Ok(Self { name, roles, ..Self::default() });
         }
         let outage = app.require_database().await;
         outage.map_err(|_| {
@@ -60,7 +66,7 @@ impl Caller {
             store.token_with_digest(&secret_digest).await?.filter(|token| token.kind == kind);
         let reject = |reason: &str| match kind {
             TokenKind::Api => AppError::unauthenticated(format!("the token {reason}")),
-            TokenKind::Session => AppError::unauthenticated("the session has ended; log in again"),
+            TokenKind::Session => AppError::unauthenticated(SESSION_ENDED),
         };
         let token = found.ok_or_else(|| reject("is not known"))?;
         if token.revoked_at.is_some() {
@@ -69,9 +75,15 @@ impl Caller {
         if token.expires_at.is_some_and(|expiry| expiry <= now) {
             return Err(reject(&format!("{} has expired", token.id)));
         }
-        let mut roles = Roles::stored(&token.roles);
+        let (mut roles, mut provider) = (Roles::stored(&token.roles), None);
         if let Some(name) = &token.user_name {
             let user = store.user(name).await?.ok_or_else(|| reject("is not known"))?;
+            if user.valid_until.is_some_and(|lapse| lapse <= now) {
+                return Err(reject(&format!(
+                    "is suspended until the identity provider confirms `{name}` again, or they log in"
+                )));
+            }
+            provider = user.provider;
             roles = match kind {
                 TokenKind::Api => roles.intersection(&Roles::stored(&user.roles)),
                 TokenKind::Session => Roles::stored(&user.roles),
@@ -87,6 +99,7 @@ impl Caller {
         Ok(Self {
             name: token.user_name.clone().unwrap_or_else(|| format!("token:{}", token.name)),
             user: token.user_name,
+            provider,
             roles,
             token: Some(token.id),
             csrf_token: (kind == TokenKind::Session).then(|| csrf_token(secret)),
@@ -130,8 +143,11 @@ impl Caller {
 impl Client {
     pub(crate) fn credential(&self) -> Result<(TokenKind, &str)> {
         let Some(authorization) = &self.authorization else {
-            let missing =
-                AppError::unauthenticated("send `Authorization: Bearer TOKEN`, or log in");
+            // A browser drops the cookie when it expires, but the page still sends its CSRF token.
+            let missing = AppError::unauthenticated(match self.csrf_token {
+                Some(_) => SESSION_ENDED,
+                None => "send `Authorization: Bearer TOKEN`, or log in",
+            });
             return Ok((TokenKind::Session, self.session.as_deref().ok_or(missing)?));
         };
         match str::from_utf8(authorization).ok().and_then(|text| text.split_once(' ')) {

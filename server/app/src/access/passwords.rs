@@ -60,7 +60,7 @@ impl Passwords {
         hash.await.map_err(AppError::internal)?.map_err(AppError::internal)
     }
 
-    /// Verifies a name and password, and returns the user.
+    /// Verifies a local user's name and password, and returns the user.
     pub async fn check(
         &self,
         store: &Store,
@@ -68,12 +68,54 @@ impl Passwords {
         password: Password,
         address: IpAddr,
     ) -> Result<User> {
+        let _guard = self.lock().await?;
+        let guess = Guess::record(store, name, address).await?;
+        let user = store.user(name).await?.filter(|user| user.provider.is_none());
+        let checking = move || verify(user, &password);
+        let user = tokio::task::spawn_blocking(checking).await.map_err(AppError::internal)?;
+        guess.settle(store, user).await
+    }
+
+    /// Applies the same limits to a password that a directory verifies. The lock is not held
+    /// meanwhile, so a directory that hangs does not keep local users out.
+    pub async fn check_elsewhere<T>(
+        &self,
+        store: &Store,
+        name: &str,
+        address: IpAddr,
+        verification: impl Future<Output = Result<Option<T>>>,
+    ) -> Result<T> {
+        let guard = self.lock().await?;
+        let guess = Guess::record(store, name, address).await?;
+        drop(guard);
+        let verified = verification.await;
+        if verified.is_err() {
+            store.remove_login_failure(&guess.failure).await?;
+        }
+        guess.settle(store, verified?).await
+    }
+
+    async fn lock(&self) -> Result<MutexGuard<'_, ()>> {
+        let lock = tokio::time::timeout(LOCK_TIMEOUT, self.0.lock()).await;
+        lock.map_err(|_| AppError::unavailable("too many logins are waiting; try again"))
+    }
+}
+
+/// A login that counts as failed until its password is found to be right.
+struct Guess {
+    failure: LoginFailure,
+    /// The refusal for a wrong password, if the address is past its limit.
+    lockout: Option<AppError>,
+}
+
+impl Guess {
+    /// Fails if there have been too many failures.
+    async fn record(store: &Store, name: &str, address: IpAddr) -> Result<Self> {
         let may_be_proxy = match address.to_canonical() {
             IpAddr::V4(address) => address.is_loopback() || address.is_private(),
             IpAddr::V6(address) => address.is_loopback() || address.is_unique_local(),
         };
         let (name_digest, address) = (digest(name.as_bytes()), address.to_canonical().to_string());
-        let _guard = self.lock().await?;
         let attempt = LoginFailure { name_digest, address, at: now() };
         let LoginFailure { name_digest, address, at } = &attempt;
         let earlier = store.login_failures(name_digest, address, *at - WINDOW).await?;
@@ -89,18 +131,15 @@ impl Passwords {
         }
         // Record the failure first, so that a read-only store does not allow unlimited guesses.
         store.add_login_failure(&attempt).await?;
-        let user = store.user(name).await?;
-        let checking = move || verify(user, &password);
-        let user = tokio::task::spawn_blocking(checking).await.map_err(AppError::internal)?;
-        let wrong = AppError::unauthenticated("the user name or password is wrong");
-        let user = user.ok_or(lockout.unwrap_or(wrong))?;
-        store.clear_login_failures(name_digest, Some(address)).await?;
-        Ok(user)
+        Ok(Self { failure: attempt, lockout })
     }
 
-    async fn lock(&self) -> Result<MutexGuard<'_, ()>> {
-        let lock = tokio::time::timeout(LOCK_TIMEOUT, self.0.lock()).await;
-        lock.map_err(|_| AppError::unavailable("too many logins are waiting; try again"))
+    async fn settle<T>(self, store: &Store, verified: Option<T>) -> Result<T> {
+        let wrong = AppError::unauthenticated("the user name or password is wrong");
+        let verified = verified.ok_or(self.lockout.unwrap_or(wrong))?;
+        let LoginFailure { name_digest, address, .. } = &self.failure;
+        store.clear_login_failures(name_digest, Some(address)).await?;
+        Ok(verified)
     }
 }
 

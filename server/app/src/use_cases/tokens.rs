@@ -1,6 +1,5 @@
 //! API tokens.
 
-use jiff::tz::TimeZone;
 use landfall_engine::now;
 use landfall_model::time::Moment;
 use landfall_store::{self as store, TokenKind};
@@ -11,7 +10,7 @@ use super::users::{check_name, no_user};
 use crate::access::policy::{IssuesSecret, Viewer, Writes};
 use crate::access::{Role, Roles, new_token};
 use crate::parse::duration;
-use crate::{AppError, Call, Page, Paging, Result};
+use crate::{AppError, Call, Context, Page, Paging, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Token {
@@ -20,6 +19,9 @@ pub struct Token {
     /// The user that the token acts for. Null for a service token.
     pub user: Option<String>,
     pub roles: Vec<String>,
+    /// The owners that its roles name, but the project does not have.
+    #[serde(default)]
+    pub unknown_owners: Vec<String>,
     /// `active`, `expired` or `revoked`.
     pub state: String,
     #[schema(format = DateTime)]
@@ -52,8 +54,9 @@ pub struct NewToken {
 }
 
 impl Token {
-    fn of(token: store::Token, zone: &TimeZone) -> Self {
-        let time = |moment: Moment| moment.rfc3339(zone);
+    fn of(token: store::Token, call: &Context) -> Self {
+        let zone = call.zone();
+        let time = |moment: Moment| moment.rfc3339(&zone);
         let state = match (token.revoked_at, token.expires_at) {
             (Some(_), _) => "revoked",
             (_, Some(expiry)) if expiry <= now() => "expired",
@@ -63,6 +66,7 @@ impl Token {
             id: token.id,
             name: token.name,
             user: token.user_name,
+            unknown_owners: call.unknown_owners(&token.roles),
             roles: token.roles,
             state: state.to_owned(),
             created_at: time(token.created_at),
@@ -76,7 +80,7 @@ impl Token {
 }
 
 pub async fn list_tokens(call: &Call<Viewer>, paging: Paging) -> Result<Page<Token>> {
-    let (after, zone) = (paging.after::<String>()?, call.zone());
+    let after = paging.after::<String>()?;
     let list = |user| call.store().tokens(user, after.as_deref(), paging.fetch_limit());
     let tokens =
         match (call.caller.roles.allow(&Role::Admin), &call.caller.user, &call.caller.token) {
@@ -85,7 +89,7 @@ pub async fn list_tokens(call: &Call<Viewer>, paging: Paging) -> Result<Page<Tok
             (false, None, None) => Vec::new(),
             (true, ..) => list(None).await?,
         };
-    Ok(paging.page(tokens, |token| token.id.clone()).map(|token| Token::of(token, &zone)))
+    Ok(paging.page(tokens, |token| token.id.clone()).map(|token| Token::of(token, call)))
 }
 
 pub async fn create_token(call: &Call<Viewer, IssuesSecret>, new: NewToken) -> Result<Token> {
@@ -120,7 +124,7 @@ pub async fn create_token(call: &Call<Viewer, IssuesSecret>, new: NewToken) -> R
     let token = store::Token { user_name, roles: roles.names(), expires_at, ..token };
     call.store().add_token(&token).await?;
     call.audit_detail(format!("token {}, with {}", token.id, token.roles.join(", ")));
-    Ok(Token { secret: Some(secret.expose().to_owned()), ..Token::of(token, &call.zone()) })
+    Ok(Token { secret: Some(secret.expose().to_owned()), ..Token::of(token, call) })
 }
 
 pub async fn revoke_token(call: &Call<Viewer, Writes>, id: String) -> Result<Token> {
@@ -136,5 +140,5 @@ pub async fn revoke_token(call: &Call<Viewer, Writes>, id: String) -> Result<Tok
         }
     }
     call.store().revoke_token(&token.id, *token.revoked_at.get_or_insert(now())).await?;
-    Ok(Token::of(token, &call.zone()))
+    Ok(Token::of(token, call))
 }

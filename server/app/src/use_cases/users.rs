@@ -1,6 +1,5 @@
 //! Users, their roles and their passwords.
 
-use jiff::tz::TimeZone;
 use landfall_engine::now;
 use landfall_store::{self as store, UserChange, digest};
 use serde::{Deserialize, Serialize};
@@ -13,10 +12,31 @@ use crate::{AppError, Call, Context, Page, Paging, Result};
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct User {
     pub name: String,
+    /// `oidc` or `ldap`. Null for a local user.
+    pub provider: Option<String>,
     pub roles: Vec<String>,
+    /// The owners that its roles name, but the project does not have.
+    #[serde(default)]
+    pub unknown_owners: Vec<String>,
+    /// Whether the provider has not confirmed the user in time, so that they have no access.
+    #[serde(default)]
+    pub is_suspended: bool,
     #[schema(format = DateTime)]
     pub created_at: String,
     pub created_by: String,
+}
+
+/// A provider's group, and the roles that its members get.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Group {
+    /// `oidc` or `ldap`.
+    pub provider: String,
+    /// `*` stands for everyone.
+    pub name: String,
+    pub roles: Vec<String>,
+    /// The owners that its roles name, but the project does not have.
+    #[serde(default)]
+    pub unknown_owners: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -46,17 +66,40 @@ pub struct NewPassword {
 }
 
 impl User {
-    fn of(user: store::User, zone: &TimeZone) -> Self {
-        let store::User { name, roles, created_at, created_by, .. } = user;
-        Self { name, roles, created_at: created_at.rfc3339(zone), created_by }
+    fn of(user: store::User, call: &Context) -> Self {
+        Self {
+            name: user.name,
+            provider: user.provider.map(|provider| provider.to_string()),
+            unknown_owners: call.unknown_owners(&user.roles),
+            roles: user.roles,
+            is_suspended: user.valid_until.is_some_and(|lapse| lapse <= now()),
+            created_at: user.created_at.rfc3339(&call.zone()),
+            created_by: user.created_by,
+        }
     }
 }
 
 pub async fn list_users(call: &Call<Admin>, paging: Paging) -> Result<Page<User>> {
     let users =
         call.store().users(paging.after::<String>()?.as_deref(), paging.fetch_limit()).await?;
-    let zone = call.zone();
-    Ok(paging.page(users, |user| user.name.clone()).map(|user| User::of(user, &zone)))
+    Ok(paging.page(users, |user| user.name.clone()).map(|user| User::of(user, call)))
+}
+
+pub async fn list_groups(call: &Call<Admin>) -> Result<Page<Group>> {
+    let mut items = Vec::new();
+    for (provider, mapping) in call.settings.sso.mappings() {
+        for (name, roles) in &mapping.0 {
+            let roles: Vec<_> = roles.iter().map(Role::to_string).collect();
+            let unknown_owners = call.unknown_owners(&roles);
+            items.push(Group {
+                provider: provider.to_string(),
+                name: name.clone(),
+                roles,
+                unknown_owners,
+            });
+        }
+    }
+    Ok(Page { items, next: None })
 }
 
 pub async fn add_user(
@@ -73,7 +116,7 @@ pub async fn add_user(
         return Err(AppError::conflict(format!("there is already a user `{}`", user.name)));
     }
     call.audit_detail(detail);
-    Ok(User::of(user, &call.zone()))
+    Ok(User::of(user, call))
 }
 
 pub async fn set_roles(
@@ -81,9 +124,10 @@ pub async fn set_roles(
     name: String,
     NewRoles { roles }: NewRoles,
 ) -> Result<User> {
+    require_local(call, &name, "their groups give their roles").await?;
     change(call, &name, Some(&Roles::given(roles)?.names())).await?;
     let user = call.store().user(&name).await?.ok_or_else(|| no_user(&name))?;
-    Ok(User::of(user, &call.zone()))
+    Ok(User::of(user, call))
 }
 
 pub async fn set_password(
@@ -93,7 +137,9 @@ pub async fn set_password(
 ) -> Result<()> {
     if call.caller.user.as_ref() != Some(&name) {
         call.caller.roles.require(&Role::Admin, "changing another user's password")?;
-    } else if !call.caller.roles.allow(&Role::Admin) {
+    }
+    require_local(call, &name, "their password is changed there").await?;
+    if !call.caller.roles.allow(&Role::Admin) {
         let current = current_password.ok_or(AppError::invalid("give `current_password` too"))?;
         call.passwords.check(call.store(), &name, current, call.client.address).await?;
     }
@@ -112,9 +158,18 @@ async fn change(call: &Context, name: &str, roles: Option<&[String]>) -> Result<
     match call.store().set_roles_or_remove(name, roles).await? {
         UserChange::Applied => Ok(()),
         UserChange::NoSuchUser => Err(no_user(name)),
-        UserChange::LastAdmin => {
-            Err(AppError::conflict(format!("`{name}` is the last admin; make another first")))
+        UserChange::LastAdmin => Err(AppError::conflict(format!(
+            "`{name}` is the last admin who is a local user; make another first"
+        ))),
+    }
+}
+
+async fn require_local(call: &Context, name: &str, consequence: &str) -> Result<()> {
+    match call.store().user(name).await?.and_then(|user| user.provider) {
+        Some(provider) => {
+            Err(AppError::conflict(format!("`{name}` comes from {provider}, so {consequence}")))
         }
+        None => Ok(()),
     }
 }
 
