@@ -3,10 +3,10 @@
 import assert from "node:assert/strict";
 
 /** Each is the address of a page without what varies in it. */
-export const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /alerts /alerts/deliveries
-  /alerts/silences /backfills /capacity /edit /incidents /incidents/* /releases /releases/*
-  /review /runs /runs/* /runs/*/tasks/* /slas /slas/*/* /tables /tables/* /workflows
-  /workflows/* /workflows/*/tasks/*`.split(/\s+/);
+export const KINDS = `/ /access/audit /access/tokens /access/users /accuracy /alerts
+  /alerts/deliveries /alerts/silences /backfills /capacity /edit /incidents /incidents/*
+  /releases /releases/* /review /runs /runs/* /runs/*/tasks/* /slas /slas/*/* /tables /tables/*
+  /workflows /workflows/* /workflows/*/tasks/*`.split(/\s+/);
 
 function kindOf(path) {
   const parts = path.split(/[?#]/)[0].split("/");
@@ -14,7 +14,7 @@ function kindOf(path) {
   return KINDS.find((kind) => isKind(kind) === parts.join("/"));
 }
 
-/** Looks at no more than `limit` pages of each kind below `url`. Gives the kinds that it has seen. */
+/** Looks at up to `limit` pages of each kind below `url`. Gives the kinds that it has seen. */
 export async function crawl(page, url, look, limit = 3) {
   const [addresses, counts] = [new Set([`${url}/`]), new Map()];
   for (const address of addresses) {

@@ -34,7 +34,7 @@ async function inEachDialog(page, seen, look) {
   }
 }
 
-/** Also in tooltips and labels, but not in code, logs, the examples under fields, or what users have typed. */
+/** Also in tooltips and labels, but not in code, logs, the examples under fields or inputs. */
 const englishWords = (page) =>
   page.evaluate(() => {
     const body = document.body.cloneNode(true);
@@ -99,18 +99,20 @@ async function seriousFaults(page) {
   if (!(await page.evaluate(() => "axe" in window))) await page.evaluate(axe.source);
   const faults = [];
   // Only colours differ between the themes.
-  for (const [colorScheme, runOnly] of [["light"], ["dark", ["color-contrast", "link-in-text-block"]]]) {
+  const rules = { light: undefined, dark: ["color-contrast", "link-in-text-block"] };
+  for (const [colorScheme, runOnly] of Object.entries(rules)) {
     await page.emulateMedia({ colorScheme });
     const options = { runOnly, resultTypes: ["violations"], preload: false };
     const { violations } = await page.evaluate((it) => window.axe.run(it), options);
     for (const { id, impact, nodes } of violations) {
-      if (["serious", "critical"].includes(impact)) faults.push(`${colorScheme} ${id} ${nodes[0].html}`);
+      const isSerious = ["serious", "critical"].includes(impact);
+      if (isSerious) faults.push(`${colorScheme} ${id} ${nodes[0].html}`);
     }
   }
   return faults;
 }
 
-/** Presses Tab until the focus has been everywhere, and gives the controls that it has not shown. */
+/** Presses Tab all the way round, and gives the controls that never showed the focus. */
 async function missedByKeyboard(page) {
   const count = await page.evaluate(() => {
     const within = document.querySelector("dialog[open]") ?? document;
@@ -127,7 +129,7 @@ async function missedByKeyboard(page) {
   });
   // The page replaces sections that change, and their new controls are not tracked.
   const missed = () =>
-    page.evaluate(() => [...window.missed].filter((it) => it.isConnected).map((it) => it.outerHTML));
+    page.evaluate(() => [...window.missed].flatMap((it) => (it.isConnected ? it.outerHTML : [])));
   for (let round = 0; round < 4 && (await missed()).length > 0; round++) {
     for (let step = 0; step <= count; step++) await page.keyboard.press("Tab");
   }

@@ -26,6 +26,18 @@ fn runs_are_operated_in_chromium() {
     run(&["operating", "reading"]);
 }
 
+#[test]
+#[ignore = "needs Chromium and Node.js: run tests/services.sh"]
+fn the_pages_are_usable_in_chinese_and_by_keyboard_in_chromium() {
+    run(&["usability"]);
+}
+
+#[test]
+#[ignore = "needs Chromium, Node.js, nginx and PostgreSQL: run tests/services.sh"]
+fn the_pages_work_in_chromium_behind_a_proxy_with_a_remote_worker() {
+    run(&["remote"]);
+}
+
 fn run(files: &[&str]) {
     let mut node = Command::new("node");
     node.args(["--test", "--test-concurrency=1", "--test-reporter=spec"]);
