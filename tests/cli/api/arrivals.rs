@@ -28,15 +28,20 @@ fn the_example_loads_each_region_once_across_a_crash() {
         |node: &Node, workflow| node.get(&format!("runs?workflow={workflow}"))["items"].take();
     eventually_blocking("the file's run", || runs(&node, "orders").get(0).cloned());
     let items = ["success", "success", "running", "running", "waiting"];
-    node.wait_for_states("orders", &[&["success"][..], &["waiting"; 4], &items].concat());
+    node.wait_for_states(
+        "orders",
+        &[&["success", "waiting"][..], &items, &["waiting"; 3]].concat(),
+    );
     let expected = node.get("forecast?workflow=report&task=send");
     assert!(expected["items"][0]["end_p50"].is_string(), "{expected}");
 
     node.crash();
     node.restart();
     node.sandbox.write("open", "");
-    let tasks = ["success", "success", "skipped", "success", "success"];
-    node.wait_for_states("orders", &[tasks, ["success"; 5]].concat());
+    node.wait_for_states(
+        "orders",
+        &[&["success"; 7][..], &["skipped", "success", "success"]].concat(),
+    );
     eventually_blocking("the report", || {
         (runs(&node, "report")[0]["state"] == "success").then_some(())
     });
