@@ -55,9 +55,12 @@ const runFor = async (workflow, ds) =>
 const button = (within, name) => within.getByRole("button", { name, exact: true });
 
 async function search(page, path, text) {
-  await page.goto(path);
+  if (!page.url().includes(`${path}?search=`) || /state=\w/.test(page.url())) {
+    await page.goto(path);
+  }
   await page.locator(".filter [name=search]").fill(text);
-  await Promise.all([page.waitForURL(/search=/), press(page, "Filter")]);
+  const shown = page.waitForURL((url) => url.searchParams.get("search") === text);
+  await Promise.all([shown, press(page, "Filter")]);
 }
 
 test("the latest run goes by business date, and an open failure stays in sight", async () => {
