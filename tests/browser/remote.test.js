@@ -62,7 +62,7 @@ test("a remote task's log is followed, and a kill ends its process", async () =>
   await sees(section(page, "log"), "first");
   await sees(section(page, "attempts"), "far");
   site.write("open-talk", "");
-  await sees(section(page, "log"), /^first\s+第二\s*$/);
+  await sees(section(page, "log"), /^first\s+10%\s+第二\s*$/);
 
   const folder = `/proc/${site.read("open-pid").trim()}`;
   assert.ok(fs.existsSync(folder));
@@ -77,7 +77,7 @@ test("an edit is tested on the remote worker, and published", async () => {
   const text = site.read("workflows/stream.yaml") + "  added: {shell: echo $((6 * 7))}\n";
   await page.getByRole("textbox", { name: "workflows/stream.yaml" }).fill(text);
   await sees(section(page, "changes"), "+  added:");
-  await section(page, "test").getByLabel("Task").selectOption("stream/added");
+  await section(page, "test").getByRole("combobox").selectOption("stream/added");
   await press(page, "Run the test");
   await sees(section(page, "log"), /^42\s*$/);
   await press(page, "Publish");
