@@ -59,7 +59,8 @@ macro_rules! first {
 
 pub fn t(english: &'static str) -> &'static str {
     let chinese = (language() == Language::Chinese).then(|| PAGE_TEXTS.get(english)).flatten();
-    chinese.map_or_else(|| english.split_once('|').map_or(english, |(_, text)| text), |text| text)
+    let chinese = chinese.map(String::as_str);
+    chinese.unwrap_or_else(|| english.split_once('|').map_or(english, |(_, text)| text))
 }
 
 /// Translates a name from the API, such as `timed_out`. In English, it only loses its underscores.

@@ -158,8 +158,12 @@ fn a_key_in_the_projects_folder_reaches_no_release_and_no_task() {
     node.crash();
     ["site.pem", "site.key"].iter().for_each(|name| node.sandbox.write(name, authority.read(name)));
     node.restart_with(&["--tls-cert", "site.pem", "--tls-key", "site.key"]);
-    node.output("trigger reader --wait");
-    assert_eq!(node.output("logs reader/read"), "cat: site.key: No such file or directory\n");
+    for _ in ["the first key", "a renewed one"] {
+        node.output("trigger reader --wait");
+        assert_eq!(node.output("logs reader/read"), "cat: site.key: No such file or directory\n");
+        node.sandbox.write(".next.key", authority.read("site.key"));
+        std::fs::rename(node.sandbox.path(".next.key"), node.sandbox.path("site.key")).unwrap();
+    }
 }
 
 #[test]

@@ -35,11 +35,10 @@ pub fn hide(hidden: &[PathBuf], visible: &Path) -> io::Result<()> {
     // Later host mounts propagate into the namespace, but not the other way.
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE)?;
     let (visible, handle) = (visible.canonicalize()?, File::open(visible)?);
-    for path in hidden.iter().filter_map(|path| path.canonicalize().ok()) {
-        if !path.is_dir() {
-            mount(Some("/dev/null"), &path, NONE, MsFlags::MS_BIND, NONE)?;
-            continue;
-        }
+    hide_files(hidden)?;
+    for path in
+        hidden.iter().filter_map(|path| path.canonicalize().ok()).filter(|path| path.is_dir())
+    {
         mount(Some("tmpfs"), &path, Some("tmpfs"), MsFlags::empty(), Some("mode=711,size=64k"))?;
         if visible.starts_with(&path) {
             fs::create_dir_all(&visible)?;
@@ -51,6 +50,19 @@ pub fn hide(hidden: &[PathBuf], visible: &Path) -> io::Result<()> {
         mount(NONE, &path, NONE, read_only, NONE)?;
     }
     DROPPED_CAPABILITIES.into_iter().try_for_each(drop_capability)
+}
+
+/// Hides those of the files that can be seen. A file that is replaced, as a key is by its renewal,
+/// loses the mount that hid it.
+pub fn hide_files(hidden: &[PathBuf]) -> io::Result<()> {
+    // A hidden file is a device, and so is not mounted over twice.
+    for path in hidden.iter().filter(|path| path.is_file()) {
+        match mount(Some("/dev/null"), path, NONE, MsFlags::MS_BIND, NONE) {
+            Ok(()) | Err(nix::Error::ENOENT) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 /// Drops a capability from the bounding set, so that no child process can have it.

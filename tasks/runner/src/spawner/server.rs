@@ -53,6 +53,7 @@ pub fn serve(folder: &Path, hidden: &[PathBuf]) -> Result<(), SpawnerError> {
         return Ok(events.write_all(&encode(&SpawnerEvent::NotIsolated(message)))?);
     }
     let mut server = Server {
+        hidden: hidden.to_vec(),
         journal,
         requests,
         events,
@@ -77,6 +78,7 @@ pub fn serve(folder: &Path, hidden: &[PathBuf]) -> Result<(), SpawnerError> {
 }
 
 struct Server {
+    hidden: Vec<PathBuf>,
     journal: Journal,
     requests: File,
     events: File,
@@ -170,6 +172,11 @@ impl Server {
         if self.is_lease_expired() {
             return Err(ProcessOutcome::Abandoned);
         }
+        isolation::hide_files(&self.hidden).map_err(|error| {
+            ProcessOutcome::NotStarted(format!(
+                "cannot hide the service's files from the task: {error}"
+            ))
+        })?;
         let marker = self.journal.marker(launch.id);
         let (leader, output) = launch::start(launch, &marker).map_err(|error| {
             let (program, folder) = (launch.program.display(), launch.folder.display());
