@@ -39,6 +39,7 @@ fn prose(page: &str) -> String {
 }
 
 fn parse(line: &str) -> Option<Result<Arguments, clap::Error>> {
+    let line = line.split(" # ").next()?.trim_end();
     let spaced = format!(" {line}").replace("$(", " ");
     let (_, rest) = spaced.split_once(" landfall ").filter(|(before, _)| !before.contains("--"))?;
     let words = shlex::split(rest.trim_end_matches(')')).unwrap_or_else(|| panic!("{line}"));
@@ -103,7 +104,8 @@ fn file_of(excerpt: &str) -> (&'static str, String) {
 fn every_piece_of_yaml_is_valid() {
     let (mut count, mut problems) = (0, Vec::new());
     for (path, page) in pages() {
-        for excerpt in blocks(&page, "yaml") {
+        // The file of `--sso` is no part of a project.
+        for excerpt in blocks(&page, "yaml").filter(|text| !text.contains("/sso.yaml\n")) {
             let (folder, (file, text)) = (tempfile::tempdir().unwrap(), file_of(excerpt));
             fs::create_dir(folder.path().join("workflows")).unwrap();
             fs::write(folder.path().join("landfall.yaml"), "").unwrap();

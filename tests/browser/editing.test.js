@@ -3,8 +3,7 @@
 import assert from "node:assert/strict";
 import { after, afterEach, before, test } from "node:test";
 
-import axe from "axe-core";
-
+import { seriousFaults } from "./accessibility.js";
 import { PASSWORD, Site, eventually, press, section, sees } from "./site.js";
 
 const query = (name) =>
@@ -68,13 +67,7 @@ async function publish(page) {
 
 async function assertAccessible(page) {
   await page.locator("#draft-section[aria-busy=false]").waitFor({ state: "attached" });
-  await page.evaluate(axe.source);
-  for (const colorScheme of ["dark", "light"]) {
-    await page.emulateMedia({ colorScheme });
-    const { violations } = await page.evaluate(() => window.axe.run("main"));
-    const found = violations.map(({ id, nodes }) => `${id}: ${nodes[0].html}`);
-    assert.deepEqual(found, []);
-  }
+  assert.deepEqual(await seriousFaults(page), []);
 }
 
 test("a template's error is shown at the line of its SQL file", async () => {
@@ -217,6 +210,18 @@ test("a mistyped path publishes nothing, and tabs are chosen and closed by keybo
   assert.throws(() => site.read("sql/slaes.sql"), /ENOENT/);
 });
 
+test("a file that is not edited follows a release, which outdates a test run", async () => {
+  const page = await edit("sales");
+  await press(page, "Run the test");
+  await sees(section(page, "test"), "Success");
+  const edits = [{ path: "sql/sales.sql", text: "SELECT 'newer'\n" }];
+  await site.api("POST draft/publish", { base: (await newest()).id, edits });
+  await sees(section(page, "test"), "Out of date");
+  await tab(page, "sql/sales.sql").click();
+  const shown = () => file(page, "sql/sales.sql").inputValue();
+  await eventually("the newer text", async () => (await shown()) === edits[0].text);
+});
+
 test("a test run takes the last real outputs, or typed ones", async () => {
   const run = await site.trigger("count");
   await site.awaitSuccess(run);
@@ -234,4 +239,11 @@ test("a test run takes the last real outputs, or typed ones", async () => {
   await sees(section(page, "test-inputs"), "Typed in");
   await sees(section(page, "test-inputs"), "a real run would skip the task");
   await assertAccessible(page);
+
+  await page.getByLabel("Upstream outputs").fill("lode.rows=2");
+  await sees(section(page, "test"), "Out of date");
+  await press(page, "Run the test");
+  await sees(section(page, "test").getByRole("alert"), "lode");
+  await site.expectError(/4\d\d/);
+  assert.equal(await section(page, "log").count(), 0);
 });

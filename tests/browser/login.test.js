@@ -11,6 +11,7 @@ import { pipeline } from "node:stream";
 import { text } from "node:stream/consumers";
 import { after, afterEach, before, test } from "node:test";
 
+import { seriousFaults } from "./accessibility.js";
 import { PASSWORD, Site, eventually, follow, logIn, press, section, sees } from "./site.js";
 
 const variable = (name) => process.env[`LANDFALL_TEST_${name}`];
@@ -124,6 +125,7 @@ test("logins through the provider and the directory lead to the wanted page", as
   changeDirectory(`dn: uid=bo,${BASE}\nchangetype: delete\n`);
   await bo.waitForURL(/\/login/);
   await sees(bo, "Your session has ended");
+  assert.deepEqual(await seriousFaults(bo), []);
 });
 
 test("someone with no role is told so, in their language", async () => {
@@ -146,6 +148,7 @@ test("the command line takes the code that the page shows", async (context) => {
   await page.goto(url);
   await atProvider(page, "al");
   login.stdin.end(`${await section(page, "code").locator(".text + .text code").innerText()}\n`);
+  assert.deepEqual(await seriousFaults(page), []);
   const headers = { Authorization: `Bearer ${(await text(login.stdout)).trim()}` };
   assert.equal((await (await fetch(`${site.url}/api/v1/me`, { headers })).json()).name, "al");
 });
@@ -160,6 +163,8 @@ test("an ended session offers a login, and the editor keeps its draft", async ()
   const draft = `${SALES}  more: {shell: echo more}\n`;
   await page.getByRole("textbox", { name: "workflows/sales.yaml", exact: true }).fill(draft);
   const dialog = page.getByRole("dialog", { name: "Your session has ended" });
+  await dialog.waitFor();
+  assert.deepEqual(await seriousFaults(page), []);
   const opened = page.context().waitForEvent("page");
   await follow(dialog, "Log in");
   const tab = await opened;

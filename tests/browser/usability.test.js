@@ -3,8 +3,7 @@
 import assert from "node:assert/strict";
 import { after, afterEach, before, test } from "node:test";
 
-import axe from "axe-core";
-
+import { missedByKeyboard, seriousFaults } from "./accessibility.js";
 import { KINDS, crawl } from "./crawl.js";
 import { openShop } from "./shop.js";
 import { PASSWORD, Site, press, section, sees } from "./site.js";
@@ -73,6 +72,12 @@ test("the pages follow the browser's language until the switch is pressed", asyn
   await sees(section(page, "trouble"), "订单/抽取 has failed: Disk full");
   await press(page, "中文");
   await page.locator("html[lang=zh-Hans]").waitFor();
+
+  // A switch in another tab leaves this one in its own language.
+  await page.goto("/edit?workflow=报表");
+  await page.context().addCookies([{ name: "landfall_language", value: "en", url: site.url }]);
+  await page.getByRole("textbox", { name: "workflows/报表.yaml" }).fill("tasks: {a: {retries: 三}}");
+  await sees(section(page, "editor"), "应为 0 至 10000 的整数");
 });
 
 test("every page and dialog is in Chinese, and fits a phone", async () => {
@@ -94,47 +99,6 @@ test("every page and dialog is in Chinese, and fits a phone", async () => {
   assert.deepEqual(seen, KINDS);
   assert.deepEqual([...found], []);
 });
-
-async function seriousFaults(page) {
-  if (!(await page.evaluate(() => "axe" in window))) await page.evaluate(axe.source);
-  const faults = [];
-  // Only colours differ between the themes.
-  const rules = { light: undefined, dark: ["color-contrast", "link-in-text-block"] };
-  for (const [colorScheme, runOnly] of Object.entries(rules)) {
-    await page.emulateMedia({ colorScheme });
-    const options = { runOnly, resultTypes: ["violations"], preload: false };
-    const { violations } = await page.evaluate((it) => window.axe.run(it), options);
-    for (const { id, impact, nodes } of violations) {
-      const isSerious = ["serious", "critical"].includes(impact);
-      if (isSerious) faults.push(`${colorScheme} ${id} ${nodes[0].html}`);
-    }
-  }
-  return faults;
-}
-
-/** Presses Tab all the way round, and gives the controls that never showed the focus. */
-async function missedByKeyboard(page) {
-  const count = await page.evaluate(() => {
-    const within = document.querySelector("dialog[open]") ?? document;
-    const all = within.querySelectorAll("a[href], button, input, select, textarea, [tabindex]");
-    // Arrow keys move between tabs.
-    const isControl = (it) => it.checkVisibility() && !it.disabled && it.tabIndex >= 0;
-    window.missed = new Set([...all].filter(isControl));
-    const see = (it) => {
-      const isOutlined = getComputedStyle(it).outlineStyle !== "none";
-      if (isOutlined || it.matches("input, textarea")) window.missed.delete(it);
-    };
-    document.addEventListener("focusin", ({ target }) => see(target));
-    return window.missed.size;
-  });
-  // The page replaces sections that change, and their new controls are not tracked.
-  const missed = () =>
-    page.evaluate(() => [...window.missed].flatMap((it) => (it.isConnected ? it.outerHTML : [])));
-  for (let round = 0; round < 4 && (await missed()).length > 0; round++) {
-    for (let step = 0; step <= count; step++) await page.keyboard.press("Tab");
-  }
-  return missed();
-}
 
 test("every control is reached by keyboard, and axe-core finds no serious fault", async () => {
   const [faults, dialogs] = [new Set(), new Set()];
@@ -187,4 +151,9 @@ test("a failed task is found and marked by keyboard alone", async () => {
   await keyboard.type("Skipped");
   await choose("Mark");
   await sees(page.locator(".title"), "Skipped");
+
+  await page.goto("/alerts/deliveries");
+  await page.getByLabel("State").focus();
+  for (const key of ["ArrowDown", "ArrowDown", "Tab", "Enter"]) await keyboard.press(key);
+  await page.waitForURL(/status=pending/);
 });

@@ -63,8 +63,8 @@ messages! {
     ask_supplier(name) =
         "Ask whoever supplies the data of {name} when it will arrive. Restarting the task does not help.",
         "请向 {name} 的数据提供方确认到达时间。重启任务没有帮助。";
-    is_retried(name, length) = "{name} is being retried, which has cost {length} so far.",
-        "{name} 失败后正在重试，已耽误 {length}。";
+    is_retried(name, length) = "{name} is being retried, which costs at least {length}.",
+        "{name} 失败后正在重试，至少耽误 {length}。";
     little_time() =
         "No single task is to blame: the work may not fit before the deadline.",
         "没有哪个任务明显异常，但剩余工作可能无法在截止时间前完成。";

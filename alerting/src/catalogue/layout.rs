@@ -118,7 +118,8 @@ pub fn duration(length: Millis) -> Text {
 pub(super) fn chinese_units(duration: &str) -> String {
     let units = [("ms", "毫秒"), ("d", "天"), ("h", "小时"), ("m", "分钟"), ("s", "秒")];
     let compact = duration.replace(" 0", "").replace(' ', "");
-    units.into_iter().fold(compact, |text, (unit, word)| text.replace(unit, word))
+    let text = units.into_iter().fold(compact, |text, (unit, word)| text.replace(unit, word));
+    if text.ends_with('秒') { text.replace("分钟", "分") } else { text }
 }
 
 /// Lists the first `limit` names, and counts the rest.

@@ -145,6 +145,19 @@ mod tests {
         check("there is no forecast yet; try again shortly", "还没有预测，请稍后重试");
         check("syntax error; it depends on itself", "syntax error; it depends on itself");
         check("Out of memory", "内存不足");
+        check("timed out after 1m 10s", "运行 1分10秒后超时");
+        check(
+            "templates have no value named `dss` (the file is named at a.yaml:1)",
+            "模板中没有名为 `dss` 的值（a.yaml:1 引用了该文件）",
+        );
+        check(
+            "write it like `07:00` or `19:30`; for a later day, add `day: 1`",
+            "请写成 `07:00` 或 `19:30`；如果是次日，请加上 `day: 1`",
+        );
+        check(
+            "invalid `schedule`: the hour cannot be `25`: its values are 0 to 23",
+            "`schedule` 无效：小时不能是 `25`，取值范围为 0 至 23",
+        );
     }
 
     #[test]

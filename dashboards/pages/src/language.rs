@@ -2,19 +2,21 @@
 
 use axum::body::to_bytes;
 use axum::extract::{Request, State};
-use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE, COOKIE};
+use axum::http::{HeaderMap, HeaderName};
 use axum::middleware::Next;
 use axum::response::Response;
 use axum_extra::extract::cookie::Cookie;
 use landfall_alerting::Language;
 use landfall_app::App;
-use landfall_app::access::CSRF_HEADER;
+
 use landfall_web::{Visit, message};
 use serde_json::Value;
 
 /// The page's switch sets it.
 const LANGUAGE_COOKIE: &str = "landfall_language";
+/// The language of the page whose script makes a request.
+const LANGUAGE_HEADER: HeaderName = HeaderName::from_static("x-landfall-language");
 
 pub async fn in_visitors_language(
     State(app): State<App>,
@@ -23,7 +25,7 @@ pub async fn in_visitors_language(
 ) -> Response {
     let language = chosen(request.headers());
     // Only the pages' scripts send this header, so other clients always read English.
-    let is_from_page = request.headers().contains_key(CSRF_HEADER);
+    let is_from_page = request.headers().contains_key(LANGUAGE_HEADER);
     let respond = async {
         let response = next.run(request).await;
         let is_json =
@@ -44,7 +46,8 @@ fn chosen(headers: &HeaderMap) -> Language {
     let switched = cookies.filter(|cookie| cookie.name() == LANGUAGE_COOKIE);
     let switched = switched.map(|cookie| cookie.value().to_owned());
     let accepted = lines(ACCEPT_LANGUAGE).flat_map(|line| accept_language::parse(&line));
-    let mut known = switched.chain(accepted).filter_map(|tag| {
+    let shown = lines(LANGUAGE_HEADER).map(String::from);
+    let mut known = shown.chain(switched).chain(accepted).filter_map(|tag| {
         match tag.to_ascii_lowercase().split('-').next()? {
             "en" => Some(Language::English),
             "zh" => Some(Language::Chinese),
@@ -73,7 +76,8 @@ mod tests {
     fn the_switch_comes_before_the_browsers_best_known_language() {
         let choose = |accepted: &str, cookies: &str| {
             let headers = [(ACCEPT_LANGUAGE, accepted), (COOKIE, cookies)];
-            chosen(&headers.into_iter().map(|(name, text)| (name, text.parse().unwrap())).collect())
+            let headers = headers.map(|(name, text)| (name, text.as_bytes().try_into().unwrap()));
+            chosen(&headers.into_iter().collect())
         };
         assert_eq!(choose("zh-CN,zh;q=0.9,en;q=0.8", ""), Language::Chinese);
         assert_eq!(choose("de, en;q=0.5, ZH-Hans;q=0.7", ""), Language::Chinese);

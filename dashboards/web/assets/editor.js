@@ -16,6 +16,8 @@ export class Editor {
   /** The release that the files are from, and the path that the editor was opened on. */
   #base;
   #opened;
+  /** The latest release that has been seen. A test runs on top of it. */
+  #current;
   #timer;
   /** Counts the changes, so that the check of an earlier text is not shown. */
   #revision = 0;
@@ -28,9 +30,9 @@ export class Editor {
   constructor(root) {
     this.root = root;
     this.part = (selector) => root.querySelector(selector);
-    this.#base = Number(root.dataset.base);
+    this.#current = this.#base = Number(root.dataset.base);
     this.#files = new OpenFiles(root, () => this.#changed());
-    this.#testRun = new TestRun(() => JSON.stringify(this.#draft()));
+    this.#testRun = new TestRun(() => [this.#draft().edits, this.#current]);
     for (const area of root.querySelectorAll("textarea")) {
       const published = "new" in area.dataset ? null : area.value;
       this.#files.add(new OpenFile(area.dataset.path, area.value, published));
@@ -106,18 +108,35 @@ export class Editor {
   }
 
   /** Files that are open but not edited are merged too, since the base moves for all. */
-  async #merge() {
+  async #merged() {
     const describe = () => JSON.stringify(this.#draft(this.#files.all));
+    const sent = describe();
+    const reply = await (await request("POST", "/api/v1/draft/merge", JSON.parse(sent))).json();
+    // What was typed meanwhile is not in the reply.
+    return sent === describe() ? reply : this.#merged();
+  }
+
+  #moveTo(base, files) {
+    for (const { path, text, published } of files) this.#files.get(path).load(text, published);
+    this.#base = base;
+    const link = document.querySelector("#heading a[href*='/releases/']");
+    for (const key of ["href", "textContent"]) link[key] = link[key].replace(/\d+$/, base);
+  }
+
+  /** Shows what others have published in files that are not edited. Edited ones await Merge. */
+  async #reloadUnedited() {
+    const { base, files } = await this.#merged();
+    const isStale = ({ path, published }) => !this.#files.get(path).hasPublished(published);
+    const stale = files.filter(isStale);
+    if (stale.some(({ path }) => this.#files.get(path).isEdited)) return;
+    this.#moveTo(base, stale);
+    this.#files.draw();
+  }
+
+  async #merge() {
     try {
-      const sent = describe();
-      const response = await request("POST", "/api/v1/draft/merge", JSON.parse(sent));
-      const { base, files } = await response.json();
-      // What was typed meanwhile is not in the reply.
-      if (sent !== describe()) return this.#merge();
-      for (const { path, text, published } of files) this.#files.get(path).load(text, published);
-      this.#base = base;
-      const link = document.querySelector("#heading a[href*='/releases/']");
-      for (const key of ["href", "textContent"]) link[key] = link[key].replace(/\d+$/, base);
+      const { base, files } = await this.#merged();
+      this.#moveTo(base, files);
       const conflicted = files.find((file) => file.has_conflicts);
       this.#files.show(conflicted ? this.#files.get(conflicted.path) : this.#files.shown);
       const lines = conflicted?.text.split("\n") ?? [];
@@ -182,7 +201,12 @@ export class Editor {
       let state = seen;
       try {
         const { release, unpublished } = await (await request("GET", "/api/v1/status")).json();
+        if (release && release.id !== this.#current) {
+          this.#current = release.id;
+          this.#testRun.draw();
+        }
         state = JSON.stringify([release?.id, unpublished]);
+        if (state !== seen) await this.#reloadUnedited();
       } catch (error) {
         // A check shows the error.
         if (error.status === 401) state = null;

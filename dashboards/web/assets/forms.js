@@ -31,8 +31,14 @@ export function handleForms() {
     const isTyped = !target.matches("select, [type=checkbox]");
     if (target.form?.dataset.preview) preview(target.form, isTyped ? TYPING_PAUSE : 0);
   });
+  // Each arrow key changes a select, so with a keyboard the filter waits for its button.
+  let isKeyboard = false;
+  document.addEventListener("keydown", () => (isKeyboard = true));
+  document.addEventListener("pointerdown", () => (isKeyboard = false));
   document.addEventListener("change", ({ target }) => {
-    if (target.matches(".filter select")) target.form.submit();
+    if (!target.matches(".filter select")) return;
+    if (isKeyboard) target.form.classList.add("changed");
+    else target.form.submit();
   });
   document.addEventListener("submit", (event) => {
     if (!event.target.dataset.url) return;
@@ -118,7 +124,10 @@ async function submit(form) {
   } catch (error) {
     if (error.code === "preview_outdated") await preview(form);
     // An earlier answer would pass for the answer to what was refused.
-    if (form.dataset.then === "show") form.querySelector(".reply").replaceChildren();
+    if (["show", "watch"].includes(form.dataset.then)) {
+      form.querySelector(".reply").replaceChildren();
+      delete form.querySelector(".reply").dataset.source;
+    }
     tell(form, error);
   } finally {
     button.disabled = !canBeSent(form);

@@ -2,6 +2,9 @@
 
 import { t } from "./texts.js";
 
+/** A text area has only LF. The service puts a file's CRLFs back. */
+const withLineFeeds = (text) => text?.replace(/\r\n?/g, "\n") ?? null;
+
 export class OpenFile {
   isDeleted = false;
 
@@ -16,10 +19,13 @@ export class OpenFile {
 
   /** A `text` of null deletes the file. */
   load(text, published) {
-    // A text area has only LF. The service puts a file's CRLFs back.
-    this.published = published?.replace(/\r\n?/g, "\n") ?? null;
+    this.published = withLineFeeds(published);
     this.isDeleted = text === null && published !== null;
     this.area.value = text ?? published ?? "";
+  }
+
+  hasPublished(text) {
+    return this.published === withLineFeeds(text);
   }
 
   /** Whether it is new and has no text, as after a mistyped path. */

@@ -36,6 +36,8 @@ export async function request(method, url, body, idempotencyKey) {
 
 async function send(method, url, body, idempotencyKey) {
   const headers = { "Content-Type": "application/json", "X-CSRF-Token": token?.content ?? "" };
+  // The cookie may have changed in another tab, and a page must not mix languages.
+  headers["X-Landfall-Language"] = document.documentElement.lang;
   if (idempotencyKey) headers["Idempotency-Key"] = idempotencyKey;
   // A reading that hangs must not pass for a page that is up to date.
   const signal = method === "GET" ? AbortSignal.timeout(120_000) : undefined;

@@ -5,18 +5,20 @@ import { t } from "./texts.js";
 const find = (selector = "") => document.querySelector(`#test-section ${selector}`);
 
 export class TestRun {
-  /** The draft, as text, that was last sent to be tested, and the one whose result is on show. */
+  /** What was last sent to be tested, as text, and what the result on show is of. */
   #sent;
   #tested;
   #isTaskChosen = false;
 
-  /** `describeDraft` returns a text that differs whenever the draft does. */
+  /** `describeDraft` returns a value that differs whenever the draft or its project does. */
   constructor(describeDraft) {
-    this.describeDraft = describeDraft;
+    const inputs = () => (find() ? [...new FormData(find("form")).values()] : []);
+    this.describe = () => JSON.stringify([describeDraft(), inputs()]);
     const listen = (type, act) =>
       document.addEventListener(type, ({ target }) => target.closest("#test-section") && act());
     listen("change", () => (this.#isTaskChosen = true));
-    listen("gather", () => (this.#sent = describeDraft()));
+    listen("gather", () => (this.#sent = this.describe()));
+    listen("input", () => this.draw());
     listen("done", () => {
       [this.#tested, this.#isTaskChosen] = [this.#sent, true];
       this.draw();
@@ -38,12 +40,12 @@ export class TestRun {
   }
 
   draw() {
-    const isOutdated = this.#tested !== undefined && this.#tested !== this.describeDraft();
+    const isOutdated = this.#tested !== undefined && this.#tested !== this.describe();
     if (!find() || isOutdated === Boolean(find(".outdated"))) return;
     if (!isOutdated) return find(".outdated").remove();
     const note = document.createElement("div");
     Object.assign(note, { className: "outdated warning", role: "status" });
-    note.textContent = t("Out of date: the text has changed since this test run.");
+    note.textContent = t("Out of date: the text, the project or the inputs have changed since.");
     find(".reply").before(note);
   }
 }

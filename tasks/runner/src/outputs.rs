@@ -50,7 +50,9 @@ pub fn parse_outputs(text: &str, masker: &Masker) -> Result<Outputs, String> {
     let outputs = lines.filter(|(line, _)| !line.trim().is_empty()).map(|(line, number)| {
         let pair = line.split_once('=').map(|(name, value)| (name.trim(), value.trim()));
         match pair.filter(|(name, value)| is_identifier(name) && !value.contains('\0')) {
-            None => Err(format!("line {number} is not `name=value`")),
+            None => Err(format!(
+                "line {number} is not `name=value`, with a name of ASCII letters, digits and `_`"
+            )),
             Some((_, value)) if masker.mask(value) != value => {
                 Err(format!("line {number} holds a secret, and outputs are stored and shown"))
             }

@@ -12,8 +12,7 @@ pub type ItemValue = Value;
 /// The name of an item in templates, of the output that lists the items, and of the parameter that
 /// stands in for an item in a test run.
 pub const ITEM: &str = "item";
-pub const TEST_ITEM_ERROR: &str =
-    "the task runs once for each item of a list; choose one to test, as in `--param item=VALUE`";
+pub const TEST_ITEM_ERROR: &str = "the task runs once for each item of a list; choose one to test, with the parameter `item=VALUE`";
 const MAX_QUOTED_CHARS: usize = 60;
 
 /// Returns the expression in a `for_each` that is one `{{ }}` and nothing else.
