@@ -148,9 +148,9 @@ test("the command line takes the code that the page shows", async (context) => {
   await page.goto(url);
   await atProvider(page, "al");
   login.stdin.end(`${await section(page, "code").locator(".text + .text code").innerText()}\n`);
-  assert.deepEqual(await seriousFaults(page), []);
   const headers = { Authorization: `Bearer ${(await text(login.stdout)).trim()}` };
   assert.equal((await (await fetch(`${site.url}/api/v1/me`, { headers })).json()).name, "al");
+  assert.deepEqual(await seriousFaults(page), []);
 });
 
 test("an ended session offers a login, and the editor keeps its draft", async () => {
