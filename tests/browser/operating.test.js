@@ -81,6 +81,8 @@ test("the latest run goes by business date, and an open failure stays in sight",
   assert.match(await row.innerText(), /Success\s+2026-03-03\s+1 open failure\s+2026-03-02/);
   site.write("open-daily", "");
   await runFor("daily", "2026-03-02");
+  const isEnded = async () => (await site.api("GET workflows/daily")).open_failures === 0;
+  await eventually("the failure's end", isEnded);
   await page.reload();
   assert.doesNotMatch(await row.innerText(), /failure/);
 });
@@ -151,6 +153,8 @@ test("a kill and a mark say who and why, and leave the run's duration true", asy
     await page.goto(path);
     assert.match(await page.locator("main").innerText(), /Stopping/, path);
   }
+  assert.match(await section(page, "facts").innerText(), /1 stopping/);
+  assert.doesNotMatch(await section(page, "facts").innerText(), /running/);
   site.write("open-hold", "");
   const killed = await ended(run);
   await page.reload();
@@ -165,6 +169,8 @@ test("a kill and a mark say who and why, and leave the run's duration true", asy
   await site.awaitSuccess(run);
   await page.goto(`/runs/${run}`);
   await sees(section(page, "instances"), /Marked by admin.*loaded by hand/);
+  assert.match(await section(page, "timeline").locator(".key").innerText(), /stopped/);
+  assert.equal(await section(page, "timeline").locator(".failed").count(), 0);
   assert.equal(await took(), before);
   assert.equal((await ended(run)).duration_s, killed.duration_s);
 });
@@ -228,6 +234,20 @@ test("Trigger shows the date, the parameters and a pause, and refuses a mistake"
   site.errors = site.errors.filter((error) => !/400/.test(error));
 });
 
+test("Trigger warns of a failed run in its period, and of a future date", async () => {
+  const page = await site.returning("admin");
+  await runFor("Sales", "2026-02-01");
+  await page.goto("/workflows/Sales");
+  await press(page, "Trigger");
+  const dialog = page.getByRole("dialog");
+  await dialog.getByLabel("Business date").fill("2026-02-01");
+  await sees(dialog, /from 1 Feb 2026 .* to 2 Feb 2026 /);
+  await sees(dialog, "A new run does not mend it");
+  await dialog.getByLabel("Business date").fill("2999-03-01");
+  await sees(dialog, "This date is in the future");
+  assert.equal(await dialog.getByText("This period has a failed run").count(), 0);
+});
+
 test("Resume says which ticks are dropped, and cannot be confirmed once it is done", async () => {
   const page = await site.returning("admin");
   await eventually("a missed tick", async () => {
@@ -265,7 +285,13 @@ test("Roll back names the workflows that it removes, and cannot be confirmed twi
   await open();
   await sees(dialog, "It removes 1 workflow");
   await sees(dialog, "newcomer");
-  await Promise.all([page.waitForURL(/releases\/3/), press(dialog, "Roll back")]);
+  site.write("workflows/latecomer.yaml", "tasks: {only: {shell: 'true'}}");
+  await eventually("a release", async () => (await site.api("GET releases")).items.length === 3);
+  await press(dialog, "Roll back");
+  await sees(dialog, "what its preview showed");
+  await site.expectError(/409/);
+  await sees(dialog, "It removes 2 workflows");
+  await Promise.all([page.waitForURL(/releases\/4/), press(dialog, "Roll back")]);
   await open();
   await sees(dialog, "has these files already");
   assert.ok(await button(dialog, "Roll back").isDisabled());

@@ -121,6 +121,8 @@ pub struct IncidentFilter {
     /// The owner of the root, or of anything that it held up.
     pub owner: Option<String>,
     pub is_open: Option<bool>,
+    /// A part of the root, or of the `workflow/task` of anything that it held up, in any case.
+    pub search: Option<String>,
 }
 
 /// The comments of an incident or an alert stop growing at this many characters.
@@ -163,11 +165,18 @@ impl Store {
     ) -> Result<Vec<Incident>> {
         let involves = "(owner = ? OR EXISTS (
                              SELECT 1 FROM held_up h WHERE h.incident = id AND h.owner = ?))";
+        let text = filter.search.as_deref().unwrap_or_default();
+        let (in_root, pattern) = self.contains("root", text);
+        let (in_held_up, _) = self.contains("h.workflow || '/' || h.task", text);
+        let is_found = format!(
+            "({in_root} OR EXISTS (SELECT 1 FROM held_up h WHERE h.incident = id AND {in_held_up}))"
+        );
         (sql!("FROM incidents WHERE TRUE").selecting::<Incident>())
             .and("began_at >= ?", filter.since)
             .and("began_at <= ?", filter.until)
             .and(involves, filter.owner.as_ref())
             .and("CASE WHEN closed_at IS NULL THEN 1 ELSE 0 END = ?", filter.is_open)
+            .and(&is_found, filter.search.is_some().then_some(pattern))
             .and("id < ?", before)
             .then("ORDER BY id DESC LIMIT ?", limit)
             .all(&self.reader)

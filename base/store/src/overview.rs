@@ -1,5 +1,7 @@
 //! The states of many workflows or runs at once, so that a list needs no query for each row.
 
+use std::collections::BTreeMap;
+
 use jiff::civil::Date;
 use landfall_model::state::InstanceState;
 
@@ -30,33 +32,52 @@ const HAS_SUCCEEDED_SINCE: &str = "(
 
 impl Store {
     /// Returns each workflow's run with the latest business date, and of those the latest tick.
-    /// A skipped tick does not count.
-    pub async fn latest_runs(&self, workflows: Vec<String>) -> Result<Vec<Run>> {
-        let text = "FROM runs WHERE id IN (
-                        SELECT (SELECT id FROM runs
-                                WHERE workflow = names.value
-                                  AND origin <> 'test' AND state <> 'passed_over'
-                                ORDER BY ds DESC, tick DESC, id DESC LIMIT 1)
-                        FROM";
-        let query = sql!(text).selecting::<Run>().then(self.listed(), workflows);
+    /// A run after the date given with the workflow counts only if there is no other. A skipped
+    /// tick does not count.
+    pub async fn latest_runs(&self, workflows: &[(&str, Date)]) -> Result<Vec<Run>> {
+        // Each value of the list is a date of ten characters, and then a name.
+        let values = Vec::from_iter(workflows.iter().map(|(name, last)| format!("{last}{name}")));
+        let runs = "SELECT id FROM runs
+                    WHERE workflow = substr(names.value, 11)
+                      AND origin <> 'test' AND state <> 'passed_over'";
+        let latest = "ORDER BY ds DESC, tick DESC, id DESC LIMIT 1";
+        let text = format!(
+            "FROM runs WHERE id IN (
+                 SELECT coalesce(({runs} AND ds <= substr(names.value, 1, 10) {latest}),
+                                 ({runs} {latest}))
+                 FROM"
+        );
+        let query = sql!(text).selecting::<Run>().then(self.listed(), values);
         query.followed_by(" names)").all(&self.reader).await
     }
 
-    /// Returns the failed runs whose period has not succeeded since, and the open runs with a
-    /// failed task. The latest business date is first.
+    /// Returns the failed runs whose period has not succeeded since or whose alert still fires, and
+    /// the open runs with a failed task. The latest business date is first.
     pub async fn open_failures(&self, workflows: Vec<String>) -> Result<Vec<OpenFailure>> {
-        let names = self.listed();
+        let alerted = self.runs_with_failure_alerts().await?;
+        let (names, ids) = (self.listed().replace('?', "$1"), self.listed_ids().replace('?', "$2"));
         let text = format!(
             "SELECT workflow, ds, id FROM runs r
              WHERE state = 'failed' AND origin <> 'test' AND workflow IN {names}
-               AND NOT {HAS_SUCCEEDED_SINCE}
+               AND (id IN {ids} OR NOT {HAS_SUCCEEDED_SINCE})
              UNION ALL
              SELECT workflow, ds, id FROM runs r
              WHERE ended_at IS NULL AND origin <> 'test' AND workflow || '' IN {names}
                AND EXISTS (SELECT 1 FROM instances WHERE run = r.id AND state = 'failed')
              ORDER BY 2 DESC, 3 DESC"
         );
-        sql!("").then(&text, workflows).all(&self.reader).await
+        sql!(text, workflows, alerted).all(&self.reader).await
+    }
+
+    /// Returns the ids of the runs for which `TaskFailed` fires. Only the alert rules know whether
+    /// a failure still holds something up after a later run has succeeded.
+    async fn runs_with_failure_alerts(&self) -> Result<Vec<String>> {
+        let text = r#"SELECT labels FROM alerts
+                      WHERE is_open = 1 AND ended_at IS NULL
+                        AND labels LIKE '%"alertname":"TaskFailed"%'"#;
+        let all: Vec<(BTreeMap<String, String>,)> = sql!(text).all(&self.reader).await?;
+        let runs = all.into_iter().filter_map(|(mut labels,)| labels.remove("run"));
+        Ok(runs.filter(|run| run.parse::<i64>().is_ok()).collect())
     }
 
     /// Counts each run's instances by state.

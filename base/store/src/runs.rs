@@ -194,11 +194,6 @@ impl Store {
         sql!(text, since, due).selecting::<Run>().all(&self.reader).await
     }
 
-    /// As [`Self::latest_runs`], for one workflow.
-    pub async fn latest_run(&self, workflow: &str) -> Result<Option<Run>> {
-        Ok(self.latest_runs(vec![workflow.to_owned()]).await?.pop())
-    }
-
     /// The workflows and ticks that a backfill has run before the schedule reached them.
     pub async fn ticks_past_cursors(&self) -> Result<Vec<(String, Moment)>> {
         let text = "SELECT name, tick FROM workflows CROSS JOIN runs

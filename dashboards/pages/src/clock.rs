@@ -50,6 +50,14 @@ impl Clock {
         parse(text).map_or(text.into(), |moment| self.time(moment).into())
     }
 
+    /// Formats an RFC 3339 time with its whole date, even if that is today's.
+    pub fn dated(&self, text: &str) -> Line {
+        parse(text).map_or(text.into(), |moment| {
+            let day = self.zoned(moment).strftime(t!("%-d %b %Y ")).to_string();
+            self.time_with(moment, day, Millis::ZERO).into()
+        })
+    }
+
     pub fn format_optional(&self, text: &Option<String>) -> Line {
         text.as_deref().map(|text| self.format_text(text)).into()
     }

@@ -30,6 +30,8 @@ pub enum Paint {
     Expected,
     Ran,
     Running,
+    /// An attempt that someone killed, marked or cleared.
+    Stopped,
     Failed,
     /// From the 10th to the 90th percentile of an end.
     Range,
@@ -124,6 +126,7 @@ impl Paint {
             Self::Expected => ("expected", t("forecast")),
             Self::Ran => ("ran", t("ran")),
             Self::Running => ("running", t("running")),
+            Self::Stopped => ("stopped", t("stopped")),
             Self::Failed => ("failed", t("failed")),
             Self::Range => ("range", t("80% of ends")),
             Self::Now => ("now", t("now")),

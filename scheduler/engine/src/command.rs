@@ -48,8 +48,9 @@ pub enum Command {
     Boost { workflow: String, task: String, length: Millis },
     /// `Published`. The files come from [`Engine::stage`](crate::Engine::stage).
     Publish { files: Vec<ReleaseFile>, publication: Publication },
-    /// `Published`. Makes a new release with the files of an earlier one.
-    Rollback { to: ReleaseKey },
+    /// `Published`. Makes a new release with the files of an earlier one. Refused if `replaces`,
+    /// the current release in a preview, is no longer current.
+    Rollback { to: ReleaseKey, replaces: Option<ReleaseKey> },
     /// `RollbackPreview`. Refused if the rollback would be.
     PreviewRollback { to: ReleaseKey },
     /// `Run`. The files come from [`Engine::stage`](crate::Engine::stage), and are not published.

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::engine::POLL_INTERVAL;
 use crate::error::Result;
+use crate::latest_runs::latest_runs;
 use crate::skip_reasons::skip_reasons;
 use crate::{Engine, EngineError, Health, InstanceName, LoadedRelease, Refusal, Why, now};
 
@@ -228,7 +229,7 @@ impl Engine {
         let states = self.store().workflow_states().await?;
         let states: HashMap<&str, _> = states.iter().map(|state| (&*state.name, state)).collect();
         let owned = || names.iter().map(|&name| name.to_owned()).collect();
-        let latest = self.store().latest_runs(owned()).await?.into_iter();
+        let latest = latest_runs(self.store(), Some(&*current.project), names).await?.into_iter();
         let mut latest: HashMap<_, _> = latest.map(|run| (run.workflow.clone(), run)).collect();
         let mut failures = HashMap::<String, Vec<OpenFailure>>::new();
         for failure in self.store().open_failures(owned()).await? {

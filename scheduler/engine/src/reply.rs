@@ -65,6 +65,8 @@ pub enum Reply {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TriggerPreview {
     pub ds: Date,
+    /// The date is after today, and after the latest tick's.
+    pub is_future: bool,
     pub period_start: Moment,
     pub period_end: Moment,
     pub tasks: usize,

@@ -77,6 +77,10 @@ impl ErrorKind {
 }
 
 impl AppError {
+    pub(crate) fn invalid_preview() -> Self {
+        Self::invalid("`preview` must be a value returned by a dry run")
+    }
+
     pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
         let message = message.to_string();
         Self { kind, message, retry_after: None, was_withdrawn: false, is_reported: false }

@@ -10,7 +10,7 @@ use crate::failure::Failure;
 #[derive(Args)]
 pub struct Arguments {
     /// Print this incident in Markdown, for a post-mortem
-    #[arg(conflicts_with_all = ["owner", "open", "since", "until"])]
+    #[arg(conflicts_with_all = ["owner", "open", "since", "until", "search"])]
     id: Option<i64>,
     /// List those that this owner caused, or was held up by
     #[arg(long, value_name = "NAME")]
@@ -24,6 +24,9 @@ pub struct Arguments {
     /// List those that began at or before this time, in RFC 3339
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
+    /// Part of the workflow/task that caused it or was held up, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     #[command(flatten)]
     limit: Limit,
     #[command(flatten)]
@@ -31,14 +34,14 @@ pub struct Arguments {
 }
 
 pub fn run(
-    Arguments { id, owner, open, since, until, limit, remote }: Arguments,
+    Arguments { id, owner, open, since, until, search, limit, remote }: Arguments,
 ) -> Result<(), Failure> {
     let client = remote.connect()?;
     if let Some(id) = id {
         let detail: IncidentDetail = client.get(&["incidents", &id.to_string()])?;
         return remote.format.show(&detail, || detail.post_mortem.clone());
     }
-    let query = IncidentQuery { owner, open: open.then_some(true), since, until };
+    let query = IncidentQuery { owner, open: open.then_some(true), since, until, search };
     let page = client.list::<Incident>(&["incidents"], &query, Some(limit.limit))?;
     let header = ["ID", "STATE", "BEGAN", "ROOT", "KIND", "OWNER", "SLAS", "MISSED", "MENDED BY"];
     remote.format.list(&page, header, |incident| {

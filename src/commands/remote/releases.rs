@@ -90,7 +90,7 @@ pub fn publish(
 }
 
 pub fn roll_back(Rollback { release, dry_run, remote }: Rollback) -> Result<(), Failure> {
-    let (client, body) = (remote.connect()?, wire::Rollback { dry_run });
+    let (client, body) = (remote.connect()?, wire::Rollback { dry_run, preview: None });
     let reply: RolledBack = client.post(&["releases", &release.to_string(), "rollback"], &body)?;
     remote.format.show(&reply, || match reply.effect.as_ref().filter(|effect| !effect.unchanged) {
         Some(effect) => format!("Nothing was published.\n\n{}", rollback_effect(effect)),

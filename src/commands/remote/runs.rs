@@ -151,6 +151,12 @@ fn describe(workflow: &str, preview: &TriggerPreview) -> String {
     let (tasks, from, to) = (pluralize(*tasks, "task"), time(period_start), time(period_end));
     let mut lines = vec![format!("Dry run: {tasks} of {workflow} for {ds}, from {from} to {to}.")];
     lines.extend(preview.held_by_pause.then(|| paused_notice(workflow)));
+    lines.extend(preview.in_future.then(|| format!("{ds} is in the future.")));
+    lines.extend(preview.failed_runs.iter().map(|id| {
+        format!(
+            "A new run does not mend the failure in run {id}; `landfall clear --run {id}` does."
+        )
+    }));
     let existing = preview.existing.iter();
     lines.extend(existing.map(|run| format!("Run {} has that date: {}.", run.id, run.state)));
     lines.extend(preview.params.iter().map(|Parameter { name, defaults, value }| match value {

@@ -120,7 +120,7 @@ pub fn pause(Pause { target, duration, waive_slas }: Pause) -> Result<(), Failur
 }
 
 pub fn resume(Resume { target, dry_run }: Resume) -> Result<(), Failure> {
-    let (Switch { workflow, remote }, body) = (target, wire::Resume { dry_run });
+    let (Switch { workflow, remote }, body) = (target, wire::Resume { dry_run, preview: None });
     let resumed: Resumed = remote.connect()?.post(&["workflows", &workflow, "resume"], &body)?;
     remote.format.show(&resumed, || {
         let Resumption { was_paused, ticks_run, ticks_passed_over, .. } = resumed.effect;

@@ -48,6 +48,11 @@ fn an_incident_records_its_cause_what_people_did_and_the_miss() {
     assert_eq!(incident["landed_at"], incident["held_up"][0]["landed_at"]);
     assert_eq!(column(&node.json("incidents --owner trade"), "id"), ["1"]);
     assert_eq!(node.json("incidents --open"), json!([]));
+    for (text, found) in [("RS/lo", 1), ("REPORT", 1), ("other", 0)] {
+        assert_eq!(column(&node.json(&format!("incidents --search {text}")), "id").len(), found);
+        let html = node.ask(&format!("GET /incidents?search={text}"), Value::Null).to_string();
+        assert_eq!(html.contains("/incidents/1"), found > 0, "{text}");
+    }
     let text = node.output("incidents 1");
     for part in [
         "orders/load failed: Disk full",
@@ -74,4 +79,15 @@ fn an_incident_records_its_cause_what_people_did_and_the_miss() {
     }
     let metric = r#"landfall_sla_misses_by_cause_owner{cause_owner="people",owner="trade"} 1"#;
     assert!(node.ask("GET /metrics", Value::Null).as_str().unwrap().contains(metric));
+}
+
+#[test]
+fn the_cause_of_a_miss_is_shown_in_words() {
+    let late = "schedule: '@daily'\nstart: 2026-03-01\ncatch_up: latest
+tasks: {load: {shell: 'true', sla: {within: 1s}}}";
+    let node = Node::with(&[("daily", late)]);
+    let has_cause = || node.get("sla-outcomes")["items"][0]["cause"] == "resumed:daily";
+    eventually_blocking("the cause", || has_cause().then_some(()));
+    let html = node.ask("GET /slas", Value::Null).to_string();
+    assert!(html.contains("daily started late") && !html.contains("resumed:"), "{html}");
 }

@@ -34,7 +34,95 @@ fn a_failure_is_open_until_its_date_succeeds() {
     assert!(node.output("workflows").contains("2026-03-02"));
     node.sandbox.write("open-fix", "");
     node.output("trigger Dated --ds 2026-03-02 --wait");
-    assert_eq!(node.get("workflows/Dated")["open_failures"], 0);
+    wait_for_no_failure(&node, "Dated");
+}
+
+fn wait_for_no_failure(node: &Node, workflow: &str) {
+    let is_ended = || node.get(&format!("workflows/{workflow}"))["open_failures"] == 0;
+    eventually_blocking("the failure's end", || is_ended().then_some(()));
+}
+
+#[test]
+fn a_failure_that_holds_up_an_sla_stays_open_after_a_new_run() {
+    let daily = "schedule: '@daily'\nstart: 2026-03-01\ncatch_up: latest
+tasks: {load: {shell: 'test -e $HERE/open-fix', sla: {within: 48h}}}";
+    let node = Node::with(&[("daily", daily)]);
+    let firing =
+        |name: &str| node.get(&format!("alerts?alertname={name}"))["items"].get(0).cloned();
+    let alert = eventually_blocking("the alert", || firing("TaskFailed"));
+    eventually_blocking("the risk", || firing("SlaAtRisk"));
+    let run = alert["labels"]["run"].as_str().unwrap();
+    let advice = format!("`landfall clear --run {run}` does");
+    assert!(node.output("trigger daily --dry-run").contains(&advice));
+    assert!(!node.output("trigger daily --ds 2026-01-01 --dry-run").contains(&advice));
+    node.sandbox.write("open-fix", "");
+    node.output("trigger daily --wait");
+    assert_eq!(column(&node.get("workflows/daily")["failed_runs"], "id"), [run]);
+    assert!(firing("TaskFailed").is_some());
+    node.output(&format!("clear --run {run}"));
+    wait_for_no_failure(&node, "daily");
+    eventually_blocking("the alert's end", || firing("TaskFailed").is_none().then_some(()));
+}
+
+#[test]
+fn a_run_for_a_future_date_does_not_hide_the_latest() {
+    let tasks = "tasks: {only: {shell: 'true'}}";
+    let ahead = format!("schedule: '@daily'\nds_offset: 5\n{tasks}");
+    let node = Node::with(&[("plain", tasks), ("ahead", &ahead)]);
+    for name in ["plain", "ahead"] {
+        let latest = || node.get(&format!("workflows/{name}"))["latest_run"]["ds"].clone();
+        let usual = node.json(&format!("trigger {name} --dry-run"));
+        assert_eq!(usual["in_future"], false);
+        let mistyped = format!("trigger {name} --ds 2999-03-01");
+        assert!(node.output(&format!("{mistyped} --dry-run")).contains("is in the future"));
+        node.output(&format!("{mistyped} --wait"));
+        assert_eq!(latest(), "2999-03-01");
+        let ds = usual["ds"].as_str().unwrap();
+        node.output(&format!("trigger {name} --ds {ds} --wait"));
+        node.output(&format!("trigger {name} --ds 2026-03-01 --wait"));
+        assert_eq!(latest(), ds);
+        for command in [format!("why {name}"), format!("clear {name} --dry-run")] {
+            assert!(node.output(&command).contains(ds), "{command}");
+        }
+    }
+}
+
+#[test]
+fn a_rollback_or_a_resume_that_would_do_more_than_its_preview_is_refused() {
+    let often = "schedule: '* * * * * ?'\ncatch_up: latest\ntasks: {tick: {shell: 'true'}}";
+    let node = Node::with(&[("often", often)]);
+    let dry_run = |line| node.ask(line, json!({"dry_run": true}));
+    let confirm =
+        |line, shown: &Value| node.call(ADMIN, line, json!({"preview": shown["preview"]}));
+    let publish = |name: &str| {
+        node.sandbox.write(&format!("workflows/{name}.yaml"), "tasks: {only: {shell: 'true'}}");
+        node.output("publish");
+    };
+    let (rollback, resume) = ("POST releases/1/rollback", "POST workflows/often/resume");
+    let none_dropped = dry_run(resume);
+    node.output("pause often");
+    publish("first");
+    let shown = dry_run(rollback);
+    publish("second");
+    assert_refused(confirm(rollback, &shown), 409, "what its preview showed");
+    assert_eq!(confirm(rollback, &dry_run(rollback)).0, 201);
+
+    let dropped_beyond = |count: u64| {
+        eventually_blocking("a tick to pass over", || {
+            let shown = dry_run(resume);
+            let ticks = shown["effect"]["ticks_passed_over"].as_u64().unwrap();
+            (ticks > count).then_some((shown, ticks))
+        })
+    };
+    let (shown, ticks) = dropped_beyond(0);
+    dropped_beyond(ticks);
+    for outdated in [none_dropped, json!({"preview": format!("0-{ticks}")})] {
+        assert_refused(confirm(resume, &outdated), 409, "what its preview showed");
+    }
+    for line in [rollback, resume] {
+        assert_refused(confirm(line, &json!({"preview": "x"})), 400, "returned by a dry run");
+    }
+    assert_eq!(confirm(resume, &shown).1["paused"], false);
 }
 
 #[test]

@@ -77,14 +77,15 @@ async fn a_rollback_lasts_until_the_files_change() {
     let mut node = TestNode::begin(Database::Sqlite, 2, "", &[&saying("a", "one")]).await;
     node.project.define(&saying("a", "two"));
     node.publish().await;
-    node.submit(Command::Rollback { to: ReleaseKey(1) }).await;
+    node.submit(Command::Rollback { to: ReleaseKey(1), replaces: None }).await;
     node.stop().await;
     node.start().await;
     assert_eq!(said(&node, "a").await, "one");
     node.project.define(&saying("a", "three"));
     assert_eq!(node.publish().await.release.id, ReleaseKey(4));
     assert_eq!(said(&node, "a").await, "three");
-    let refusal = node.refusal(admin(), Command::Rollback { to: ReleaseKey(9) }).await;
+    let refusal =
+        node.refusal(admin(), Command::Rollback { to: ReleaseKey(9), replaces: None }).await;
     assert_eq!(refusal.to_string(), "there is no release 9");
 }
 
@@ -123,7 +124,7 @@ tasks:
     assert_eq!(node.runs("new").await[0].id, run);
     assert_eq!(node.attempts(run).await[0].task, "opening");
 
-    node.submit(Command::Rollback { to: ReleaseKey(1) }).await;
+    node.submit(Command::Rollback { to: ReleaseKey(1), replaces: None }).await;
     assert_eq!(node.runs("old").await[0].id, run);
     node.reaches(run, "first", InstanceState::Success).await;
 }

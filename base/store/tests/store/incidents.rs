@@ -81,6 +81,11 @@ async fn a_miss_carries_the_cause_that_stood(fixture: Fixture) {
     let of = |owner: &str| IncidentFilter { owner: Some(owner.into()), ..Default::default() };
     assert_eq!((count(of("trade")).await, count(of("money")).await), (2, 1));
     assert_eq!(count(IncidentFilter { until: Some(Moment(19)), ..of("trade") }).await, 1);
+    assert_eq!(
+        count(IncidentFilter { search: Some("RS/".into()), ..of("trade") }).await,
+        count(of("trade")).await
+    );
+    assert_eq!(count(IncidentFilter { search: Some("*".into()), ..of("trade") }).await, 0);
     assert_eq!(count(IncidentFilter { is_open: Some(false), ..of("trade") }).await, 0);
 }
 

@@ -26,7 +26,9 @@ async fn the_latest_run_and_open_failures_go_by_business_date(fixture: Fixture) 
         ])
         .await;
     let (store, names, ids) = (&fixture.store, || vec!["orders".to_owned()], [1, 2].map(RunKey));
-    assert_eq!(store.latest_run("orders").await.unwrap().as_ref(), Some(&today));
+    for (last, id) in [(today.ds, 1), (date(2026, 1, 1), 2), (date(2025, 1, 1), 1)] {
+        assert_eq!(store.latest_runs(&[("orders", last)]).await.unwrap()[0].id, RunKey(id));
+    }
     let by_date = RunFilter { by_date: true, among: Some(names()), ..RunFilter::default() };
     assert_eq!(store.runs(&by_date, Some(ids[0]), 9).await.unwrap(), [run(2)]);
     assert_eq!(store.open_failures(names()).await.unwrap()[0].run, ids[0]);
@@ -42,6 +44,21 @@ async fn the_latest_run_and_open_failures_go_by_business_date(fixture: Fixture) 
     let again = Run { id: RunKey(3), origin: Origin::Hand, state: RunState::Success, ..today };
     fixture.commit([Change::AddRun(again, Vec::new())]).await;
     assert_eq!(store.open_failures(names()).await.unwrap(), []);
+    for (ended_at, open) in [(None, 1), (Some(Moment(9)), 0)] {
+        let labels = [("alertname", "TaskFailed"), ("run", "1")];
+        let alert = AlertRecord {
+            id: "a".into(),
+            labels: labels.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            annotations: Default::default(),
+            since: Moment(5),
+            ended_at,
+            is_open: true,
+            routing: Default::default(),
+        };
+        let changes = AlertChanges { alerts: vec![alert], ..AlertChanges::default() };
+        store.commit_alerts(fixture.term, changes).await.unwrap();
+        assert_eq!(store.open_failures(names()).await.unwrap().len(), open);
+    }
 }
 
 async fn any_part_of_a_name_is_found_in_any_case(fixture: Fixture) {

@@ -28,7 +28,7 @@ async fn runs_and_instances_are_filtered_and_paged(fixture: Fixture) {
     assert_eq!(store.runs(&all, Some(RunKey(2)), 9).await.unwrap(), [run(1)]);
     let early = RunFilter { workflow: Some("orders".into()), last_tick: Some(Moment(1)), ..all };
     assert_eq!(store.runs(&early, None, 9).await.unwrap(), [run(1)]);
-    assert_eq!(store.latest_run("orders").await.unwrap(), Some(run(2)));
+    assert_eq!(store.latest_runs(&[("orders", run(2).ds)]).await.unwrap(), [run(2)]);
 
     let filter = InstanceFilter { workflow: Some("orders".into()), ..InstanceFilter::default() };
     let page = store.instances(&filter, Some((RunKey(2), 68)), 2).await.unwrap();

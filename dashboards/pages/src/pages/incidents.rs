@@ -18,7 +18,7 @@ use crate::text::{self, margin, muted, prose};
 use crate::{clock, links};
 
 pub async fn list(request: PageRequest) -> Result<Page> {
-    let query = request.filter(&["open", "owner"])?;
+    let query = request.filter(&["open", "owner", "search"])?;
     let (incidents, pager) =
         request.paged(list_incidents(&request, query, request.paging()).await?);
     let rows = incidents.iter().map(|incident| {
@@ -35,6 +35,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
     let states = [("", t!("Any")), ("true", t!("Not closed")), ("false", t!("Closed"))];
     let states = request.filled(Field::choice("open", t!("State"), states));
     let owners = request.project().ok().and_then(|project| owner_field(&request, &project));
+    let search = request.filled(Field::text("search", t!("Workflow or task")));
     let advice = t!("No incident matches. One begins when a task fails, or an SLA is at risk.");
     let table = Block::table_or(
         [t!("Incident"), t!("State"), t!("Cause"), t!("Owner"), t!("Held up"), t!("Began")],
@@ -42,7 +43,7 @@ pub async fn list(request: PageRequest) -> Result<Page> {
         advice,
     );
     Ok(alerts::page(&request, t!("Incidents"))
-        .with(Section::filter([states].into_iter().chain(owners)))
+        .with(Section::filter([search, states].into_iter().chain(owners)))
         .with(Section::new("incidents", t!("Newest first")).with(table).with(pager)))
 }
 

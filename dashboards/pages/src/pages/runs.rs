@@ -6,6 +6,7 @@ use landfall_app::use_cases::backfills::list_backfills;
 use landfall_app::use_cases::forecast::latest_forecast;
 use landfall_app::use_cases::history::{attempt_times_by_task, instances_of};
 use landfall_app::use_cases::instances::{TaskQuery, Wait, explain_run};
+use landfall_app::use_cases::overview::instance_counts;
 use landfall_app::use_cases::runs::{Run, get_run, list_runs};
 use landfall_model::state::RunState;
 use landfall_model::time::Moment;
@@ -80,8 +81,10 @@ pub async fn show(request: PageRequest) -> Result<Page> {
     }
     let params = run.params.iter().map(|(name, value)| code(format!("{name}={value}")));
     let cause = run.events.last().and_then(|event| event.get("run")?.parse::<i64>().ok());
-    let counts = states::counted(&run.instances)
-        .map(|(word, badge)| Span::BadgeLink(badge, path!("/runs/{}?state={}", id, word)));
+    let counts =
+        instance_counts(&request, &[RunKey(id)]).await?.remove(&RunKey(id)).unwrap_or_default();
+    let counts = states::counted(&counts)
+        .map(|(word, badge)| Span::BadgeLink(badge, states::tasks_href(id, word)));
     let counts = Block::Text(Line::joined(counts, " "));
     let search = request.filled(Field::text("search", t!("Task")));
     let filter = Section::filter([search, states::filter(&request, &states::OF_INSTANCES)]);

@@ -241,7 +241,9 @@ fn outcome_row(
     (tick, deadline, landed_at): (Moment, Moment, Option<Moment>),
     (incident, cause, cause_owner): (Option<i64>, Option<String>, Option<String>),
 ) -> [Line; 7] {
-    let cause = incident.zip(cause).map(|(id, root)| Link::new(root, links::incident(id).href));
+    let cause = incident.zip(cause);
+    let cause =
+        cause.map(|(id, root)| Link::new(sla_card::root_name(root), links::incident(id).href));
     [
         Line::from(links::sla(workflow, task, Some(tick))).below(request.tables_of(workflow, task)),
         text::outcome(landed_at, deadline).into(),

@@ -68,9 +68,9 @@ pub async fn section(request: &PageRequest, workflow: &Workflow) -> Result<Secti
 }
 
 fn count_rows(runs: &[RunKey], counts: &HashMap<RunKey, BTreeMap<String, u32>>) -> Vec<GridCounts> {
-    let rows = states::OF_INSTANCES.into_iter().map(|word| {
+    let rows = states::counted_words().map(|word| {
         let cells = runs.iter().map(|run| {
-            Some(Link::new(counts.get(run)?.get(word)?, path!("/runs/{}?state={}", run.0, word)))
+            Some(Link::new(counts.get(run)?.get(word)?, states::tasks_href(run.0, word)))
         });
         GridCounts { state: state(word), cells: cells.collect() }
     });

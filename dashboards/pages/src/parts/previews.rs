@@ -24,15 +24,29 @@ pub async fn preview_trigger(request: PageRequest) -> Result<Vec<Section>> {
     let triggered = checked!(request, path, trigger_run(workflow), form: form).await?;
     let Triggered::Preview(run) = triggered else { return Ok(Vec::new()) };
     let summary = t!("It runs {tasks} for {ds}.", tasks = count!("task", run.tasks), ds = run.ds);
-    let [from, to] = [&run.period_start, &run.period_end].map(|at| request.clock.format_text(at));
+    let [from, to] = [&run.period_start, &run.period_end].map(|at| request.clock.dated(at));
     let period = t_line!("Its period is from {from} to {to}.", from, to);
     let existing =
         run.existing.iter().map(|own| spans![links::run(own.id), " ", state(&own.state)]);
     let existing = (!run.existing.is_empty()).then(|| {
         Block::notice(Tone::Idle, t!("This date has run before"), Line::joined(existing, " "))
     });
+    let future = run.in_future.then(|| {
+        let detail = t!("The run starts now, although that date's data may not exist yet.");
+        Block::notice(Tone::Warning, t!("This date is in the future"), detail)
+    });
+    let failed = (!run.failed_runs.is_empty()).then(|| {
+        let runs = truncated_list(run.failed_runs.iter().map(|&id| links::run(id)), MAX_NAMES);
+        let detail = t_line!(
+            "A new run does not mend it or its SLAs. To do that, open {runs} and press Clear.",
+            runs
+        );
+        Block::notice(Tone::Warning, t!("This period has a failed run"), detail)
+    });
     let section = Section::new("reach", "")
         .with(Block::Text(strong(summary).below(period)))
+        .with(future)
+        .with(failed)
         .with(run.held_by_pause.then(paused_notice))
         .with(existing);
     let none = || Block::aside(t!("It has no parameters."));
@@ -43,7 +57,7 @@ pub async fn preview_resume(request: PageRequest) -> Result<Vec<Section>> {
     let (workflow, form) =
         (request.segment("workflow").to_owned(), request.form_with(&["dry_run"]));
     let path = path!("workflows/{}/resume", workflow);
-    let Resumed { workflow, effect } =
+    let Resumed { workflow, effect, preview } =
         checked!(request, path, resume_workflow(workflow), form: form).await?;
     let Resumption { was_paused, ticks_run, ticks_passed_over, open_runs, events } = effect;
     if !was_paused {
@@ -64,7 +78,10 @@ pub async fn preview_resume(request: PageRequest) -> Result<Vec<Section>> {
         .with(t!("Open runs that go on"), shown(open_runs))
         .with(t!("Events that start runs"), shown(events))
         .with(t!("Next tick"), request.clock.format_optional(&workflow.next_tick));
-    let section = Section::new("reach", "").with(Block::Text(strong(summary))).with(dropped);
+    let section = Section::new("reach", "")
+        .version(preview.unwrap_or_default())
+        .with(Block::Text(strong(summary)))
+        .with(dropped);
     Ok(vec![section.with(Block::Facts(facts))])
 }
 
@@ -93,7 +110,10 @@ pub async fn preview_rollback(request: PageRequest) -> Result<Vec<Section>> {
         .with(t!("Project settings"), names(&settings))
         .with(t!("Files"), names(&files));
     let summary = t!("It changes {files}.", files = count!("file", files.len()));
-    let section = Section::new("reach", "").with(Block::Text(strong(summary))).with(removal);
+    let section = Section::new("reach", "")
+        .version(reply.preview.unwrap_or_default())
+        .with(Block::Text(strong(summary)))
+        .with(removal);
     Ok(vec![section.with(Block::Facts(facts))])
 }
 

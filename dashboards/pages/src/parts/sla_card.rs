@@ -37,6 +37,19 @@ pub fn root_link(cause: &RootCause) -> Link {
     }
 }
 
+/// Puts the root of a cause, such as `orders/load` or `resumed:hourly`, into words.
+pub fn root_name(root: String) -> String {
+    let cause = RootCause { root, ..RootCause::default() };
+    match cause.root.split_once(':').filter(|_| cause.task().is_none()) {
+        None => cause.root.clone(),
+        Some(("workflow", name)) => t!("{name} was paused", name),
+        Some(("resumed", name)) => t!("{name} started late", name),
+        Some(("pool", name)) => t!("Pool {name}", name),
+        Some(("queue", name)) => t!("Queue {name}", name),
+        Some((_, name)) => t!("A failed check of {name}", name),
+    }
+}
+
 pub fn cause(cause: &RootCause) -> Line {
     let incident =
         cause.incident.map(|id| t_line!(" and {incident}", incident = links::incident(id.0)));

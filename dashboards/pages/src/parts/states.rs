@@ -13,6 +13,18 @@ use crate::text::{name, state};
 pub const OF_INSTANCES: [&str; 8] =
     ["failed", "cancelled", "blocked", "running", "waiting", "skipped", "passed_over", "success"];
 
+/// What instances are counted as: their states, and `stopping`.
+pub fn counted_words() -> impl Iterator<Item = &'static str> {
+    OF_INSTANCES
+        .into_iter()
+        .flat_map(|own| (own == "running").then_some("stopping").into_iter().chain([own]))
+}
+
+/// The address of a run's tasks that are counted as `word`. Those that are stopping still run.
+pub fn tasks_href(run: i64, word: &str) -> String {
+    path!("/runs/{}?state={}", run, if word == "stopping" { "running" } else { word })
+}
+
 /// An instance's state, or `stopping`.
 pub fn word_of(instance: &Instance) -> &str {
     if instance.stopping { "stopping" } else { &instance.state }
@@ -24,7 +36,7 @@ pub fn of_run(run: &Run) -> Badge {
 
 /// Returns each state that occurs, failures first, with a badge such as `3 failed`.
 pub fn counted(counts: &BTreeMap<String, u32>) -> impl Iterator<Item = (&'static str, Badge)> {
-    OF_INSTANCES.into_iter().filter_map(|own| {
+    counted_words().filter_map(|own| {
         let text = t!("{count} {state}", count = counts.get(own)?, state = word(own));
         Some((own, state(own).tone.badge(text)))
     })

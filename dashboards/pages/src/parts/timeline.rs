@@ -172,8 +172,8 @@ impl<'a> ForecastIndex<'a> {
                 (Some(AttemptStatus::Success), _) => "success",
                 (Some(AttemptStatus::Running), _) => "running",
                 (Some(AttemptStatus::Deferred), _) => "waiting",
+                (None | Some(AttemptStatus::Cancelled), progress) => state_name(progress),
                 (Some(_), _) => "failed",
-                (None, progress) => state_name(progress),
             };
             let is_open = matches!(state, "waiting" | "running");
             lanes.push(LaneData {
@@ -247,6 +247,7 @@ impl LaneData {
             let paint = match attempt.status {
                 AttemptStatus::Running | AttemptStatus::Deferred => Paint::Running,
                 AttemptStatus::Success => Paint::Ran,
+                AttemptStatus::Cancelled => Paint::Stopped,
                 _ => Paint::Failed,
             };
             all.push((paint, attempt.started_at, attempt.ended_at.unwrap_or(now)));

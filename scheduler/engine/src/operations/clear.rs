@@ -10,6 +10,7 @@ use super::downstream::{Reached, Traversal};
 use super::preview::{Fingerprint, PreviewCheck};
 use super::rerun_plan::{RerunOptions, RerunPlan};
 use crate::error::Result;
+use crate::latest_runs::latest_runs;
 use crate::leader::SchedulerState;
 use crate::{Actor, Clear, Effect, Refusal, Reply, Runs, backfill_skipped_command};
 
@@ -89,7 +90,9 @@ impl SchedulerState {
                     true => Refusal::NotFound(format!("`{workflow}` has no runs yet")),
                     false => Refusal::no_workflow(workflow),
                 };
-                let run = self.store().latest_run(workflow).await?.ok_or(not_found)?;
+                let project = self.current.as_ref().map(|current| &*current.project);
+                let mut latest = latest_runs(self.store(), project, &[workflow.as_str()]).await?;
+                let run = latest.pop().ok_or(not_found)?;
                 return Ok(vec![self.load_run(run, false).await?.run.id]);
             }
             Runs::Dates { workflow, first, last } => (workflow, *first, *last),

@@ -80,7 +80,7 @@ impl SchedulerState {
             Command::Publish { files, publication } => {
                 self.publish(actor, files, publication, now).await
             }
-            Command::Rollback { to } => self.roll_back(actor, to, now).await,
+            Command::Rollback { to, replaces } => self.roll_back(actor, to, replaces, now).await,
             Command::PreviewRollback { to } => self.preview_rollback(actor, to).await,
             Command::Test { files, trial: test_run } => {
                 self.test(actor, files, test_run, now).await

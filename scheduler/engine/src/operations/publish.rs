@@ -72,12 +72,16 @@ impl SchedulerState {
         &mut self,
         actor: &Actor,
         to: ReleaseKey,
+        replaces: Option<ReleaseKey>,
         now: Moment,
     ) -> Result<Reply> {
         let earlier = self.engine.release(to).await?;
         let Some((files, secrets)) = self.files_to_restore(actor, &earlier).await? else {
             return Ok(self.unchanged());
         };
+        if replaces.is_some() && replaces != self.current_release_id().await? {
+            return Err(Refusal::PreviewOutdated.into());
+        }
         secrets.remember(&self.engine).await?;
         let renames = renames::undoing(self, &self.store().renames().await?, to);
         let release = Release {
@@ -103,9 +107,13 @@ impl SchedulerState {
                 }
             }
         }
-        // The leader has no current release if it cannot read it.
-        let current = self.store().releases(None, 1).await?.pop().map_or(to, |latest| latest.id);
+        let current = self.current_release_id().await?.unwrap_or(to);
         Ok(Reply::RollbackPreview { current, is_unchanged, renamed })
+    }
+
+    /// Asks the store, because the leader has no current release if it cannot read it.
+    async fn current_release_id(&self) -> Result<Option<ReleaseKey>> {
+        Ok(self.store().releases(None, 1).await?.pop().map(|latest| latest.id))
     }
 
     /// Returns the files that a rollback publishes, or `None` if the current release has them.

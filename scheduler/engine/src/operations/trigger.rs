@@ -8,6 +8,7 @@ use landfall_spec::{Action, FULL_REFRESH};
 use landfall_store::{Origin, Run, RunParams};
 
 use crate::error::Result;
+use crate::latest_runs::last_current_date;
 use crate::leader::{RunDefinition, SchedulerState, Staleness};
 use crate::releases::WorkflowVersion;
 use crate::{Actor, Refusal, Reply, Trigger, TriggerPreview};
@@ -39,6 +40,7 @@ impl SchedulerState {
         let (RunDefinition { version, .. }, tick) = self.check_trigger(actor, trigger, now).await?;
         Ok(Reply::TriggerPreview(TriggerPreview {
             ds: tick.ds,
+            is_future: tick.ds > last_current_date(&version.workflow, now),
             period_start: tick.period_start,
             period_end: tick.period_end,
             tasks: version.workflow.tasks.len(),

@@ -11,6 +11,7 @@ use landfall_store::{
     StoredForecast,
 };
 
+use super::overview::latest_runs;
 use crate::access::policy::Viewer;
 use crate::{Call, Result};
 
@@ -49,7 +50,7 @@ pub async fn attempt_times_by_task(
 }
 
 pub async fn latest_run(call: &Call<Viewer>, workflow: &str) -> Result<Option<RunKey>> {
-    Ok(call.store().latest_run(workflow).await?.map(|run| run.id))
+    Ok(latest_runs(call, &[workflow]).await?.pop().map(|run| run.id))
 }
 
 /// Returns a run's instances, or one task's, that follow the position `after` in its file.
@@ -73,7 +74,7 @@ pub async fn instance_at(
     tick: Option<Moment>,
 ) -> Result<Option<(Moment, Instance)>> {
     let run = match tick {
-        None => call.store().latest_run(workflow).await?,
+        None => latest_runs(call, &[workflow]).await?.pop(),
         Some(_) => {
             let (workflow, first_tick, last_tick) = (Some(workflow.to_owned()), tick, tick);
             let filter = RunFilter { workflow, first_tick, last_tick, ..RunFilter::default() };

@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::access::policy::Viewer;
 use crate::context::ReplyFormatter;
 use crate::parse::optional_moment;
-use crate::{AppError, Call, Page, Paging, Result, post_mortem};
+use crate::{AppError, Call, Page, Paging, Result, Search, post_mortem};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Incident {
@@ -100,15 +100,18 @@ pub struct IncidentQuery {
     pub since: Option<String>,
     /// The latest beginning, in RFC 3339.
     pub until: Option<String>,
+    /// A part of the root, or of the `workflow/task` of anything that it held up, in any case.
+    pub search: Option<String>,
 }
 
 pub async fn list_incidents(
     call: &Call<Viewer>,
-    IncidentQuery { owner, open, since, until }: IncidentQuery,
+    IncidentQuery { owner, open, since, until, search }: IncidentQuery,
     paging: Paging,
 ) -> Result<Page<Incident>> {
     let (since, until) = (optional_moment("since", since)?, optional_moment("until", until)?);
-    let filter = IncidentFilter { since, until, owner, is_open: open };
+    let search = Search::new(search.as_deref())?.map(Search::into_text);
+    let filter = IncidentFilter { since, until, owner, is_open: open, search };
     let before = paging.after()?.map(IncidentKey);
     let records = call.store().incidents(&filter, before, paging.fetch_limit()).await?;
     let (Page { items: records, next }, mut items) =

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use landfall_model::state::InstanceState;
 use landfall_scheduler::fan_out::split_item_name;
 use landfall_scheduler::workflow::Workflow;
-use landfall_store::RunKey;
+use landfall_store::{Run, RunKey};
 
 use crate::access::policy::Viewer;
 use crate::{Call, Context, Result, Search};
@@ -39,14 +39,22 @@ impl Stopping {
     }
 }
 
-/// Counts each run's instances by state.
+/// Counts each run's instances by state, as [`Stopping::word`] names it.
 pub async fn instance_counts(
     call: &Call<Viewer>,
     runs: &[RunKey],
 ) -> Result<HashMap<RunKey, BTreeMap<String, u32>>> {
     let mut counts = HashMap::<_, BTreeMap<_, _>>::new();
+    let stopping = Stopping::read(call).await?;
     for (run, state, count) in call.store().instance_counts(runs).await? {
-        counts.entry(run).or_default().insert(state.to_string(), count);
+        let told_to_stop = match state {
+            InstanceState::Running => stopping.0.iter().filter(|(own, _)| *own == run).count(),
+            _ => 0,
+        };
+        let told_to_stop = count.min(told_to_stop as u32);
+        let parts = [(state.word(), count - told_to_stop), ("stopping", told_to_stop)];
+        let parts = parts.into_iter().filter(|&(_, count)| count > 0);
+        counts.entry(run).or_default().extend(parts.map(|(word, count)| (word.to_owned(), count)));
     }
     Ok(counts)
 }
@@ -100,14 +108,19 @@ pub async fn instance_states(
     Ok(each.collect())
 }
 
+pub(super) async fn latest_runs(call: &Context, workflows: &[&str]) -> Result<Vec<Run>> {
+    let project = call.project();
+    Ok(landfall_engine::latest_runs(call.store(), project.as_deref(), workflows).await?)
+}
+
 /// Returns the state of each `(workflow, task)` in its workflow's latest run.
 pub async fn latest_states(
     call: &Call<Viewer>,
     names: &[(&str, &str)],
 ) -> Result<Vec<Option<&'static str>>> {
     let (workflows, tasks): (Vec<_>, Vec<_>) =
-        names.iter().map(|&(workflow, task)| (workflow.to_owned(), task.to_owned())).unzip();
-    let runs = call.store().latest_runs(workflows).await?;
+        names.iter().map(|&(workflow, task)| (workflow, task.to_owned())).unzip();
+    let runs = latest_runs(call, &workflows).await?;
     let runs: HashMap<_, _> = runs.into_iter().map(|run| (run.workflow, run.id)).collect();
     let ids: Vec<_> = runs.values().copied().collect();
     let states = instance_states(call, &ids, tasks).await?;

@@ -17,6 +17,9 @@ use crate::{AppError, Call, Context, Result};
 pub struct Rollback {
     /// Report what would happen, and change nothing.
     pub dry_run: bool,
+    /// The `preview` from a dry run. The request is refused if a release has been published since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -26,6 +29,9 @@ pub struct RolledBack {
     /// Only after a dry run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effect: Option<RollbackEffect>,
+    /// After a dry run, the `preview` value to send with the real request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 /// What a rollback would change. Each list is sorted by name.
@@ -51,13 +57,16 @@ pub struct RollbackEffect {
 pub async fn roll_back(
     call: &Call<Publisher, Writes>,
     id: i64,
-    Rollback { dry_run }: Rollback,
+    Rollback { dry_run, preview }: Rollback,
 ) -> Result<RolledBack> {
     let to = ReleaseKey(id);
-    let command = if dry_run { Command::PreviewRollback { to } } else { Command::Rollback { to } };
+    let replaces = preview.map(|text| text.parse().map(ReleaseKey)).transpose();
+    let replaces = replaces.map_err(|_| AppError::invalid_preview())?;
+    let command =
+        if dry_run { Command::PreviewRollback { to } } else { Command::Rollback { to, replaces } };
     match call.engine().submit(call.caller.publisher(), command).await? {
         Reply::Published(published) => {
-            Ok(RolledBack { published: reply(call, published).await, effect: None })
+            Ok(RolledBack { published: reply(call, published).await, effect: None, preview: None })
         }
         Reply::RollbackPreview { current, is_unchanged, renamed } => {
             let effect = match is_unchanged {
@@ -65,7 +74,11 @@ pub async fn roll_back(
                 false => effect(call, current, to, renamed).await?,
             };
             let release = Release::of(stored(call, current.0).await?, &call.view());
-            Ok(RolledBack { published: Published { release, is_new: false }, effect: Some(effect) })
+            Ok(RolledBack {
+                published: Published { release, is_new: false },
+                effect: Some(effect),
+                preview: Some(current.0.to_string()),
+            })
         }
         other => Err(AppError::unexpected(other)),
     }

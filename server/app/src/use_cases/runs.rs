@@ -104,6 +104,12 @@ pub struct TriggerPreview {
     pub params: Vec<Parameter>,
     /// The newest runs that this business date has already, up to 10.
     pub existing: Vec<Run>,
+    /// Whether the date is after today, and after the latest tick's.
+    #[serde(default)]
+    pub in_future: bool,
+    /// The runs of this period with an open failure, up to 10. A new run does not mend them.
+    #[serde(default)]
+    pub failed_runs: Vec<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -199,6 +205,7 @@ pub async fn trigger_run(
     }
     let reply = submit(Command::PreviewTrigger(trigger.clone())).await?;
     let Reply::TriggerPreview(preview) = reply else { return Err(AppError::unexpected(reply)) };
+    let failed_runs = failures_of_period(call, &trigger.workflow, &preview).await?;
     let (workflow, ds) = (Some(trigger.workflow), Some(preview.ds));
     let same_date = RunFilter { workflow, first_ds: ds, last_ds: ds, ..RunFilter::default() };
     let existing = call.store().runs(&same_date, None, MAX_EXISTING_RUNS).await?;
@@ -208,10 +215,29 @@ pub async fn trigger_run(
         period_start: view.time(preview.period_start),
         period_end: view.time(preview.period_end),
         tasks: preview.tasks,
+        in_future: preview.is_future,
+        failed_runs,
         held_by_pause: preview.is_held_by_pause,
         params: Parameter::all(preview.defaults, trigger.params, &view),
         existing: existing.into_iter().map(|run| Run::of(run, &view)).collect(),
     }))
+}
+
+async fn failures_of_period(
+    call: &Context,
+    workflow: &str,
+    new: &engine::TriggerPreview,
+) -> Result<Vec<i64>> {
+    let mut ids = Vec::new();
+    for failure in call.store().open_failures(vec![workflow.to_owned()]).await? {
+        if failure.ds == new.ds && ids.len() < MAX_EXISTING_RUNS as usize {
+            let period = stored(call, failure.run.0).await?.period();
+            if period.period_start < new.period_end && new.period_start < period.period_end {
+                ids.push(failure.run.0);
+            }
+        }
+    }
+    Ok(ids)
 }
 
 /// Converts the leader's reply to a command that starts a run.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 pub use landfall_engine::Resumption;
-use landfall_engine::{Command, PauseTerms, Reply, WorkflowStatus, now};
-use landfall_model::time::Millis;
+use landfall_engine::{Command, PauseTerms, Refusal, Reply, WorkflowStatus, now};
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::workflow::{self as defined, Rerun};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -16,6 +16,8 @@ use crate::parse::duration;
 use crate::{AppError, Call, Context, Page, Paging, Result, Search};
 
 const MAX_FAILED_RUNS: usize = 5;
+/// Without this, a schedule that ticks every few seconds would outdate each preview as it is read.
+const RESUME_PREVIEW_GRACE: Millis = Millis::minutes(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Workflow {
@@ -36,9 +38,11 @@ pub struct Workflow {
     pub waives_slas: bool,
     #[schema(format = DateTime)]
     pub next_tick: Option<String>,
-    /// The run with the latest business date and, of those, the latest tick.
+    /// The run with the latest business date and, of those, the latest tick. A run for a future
+    /// date counts only if there is no other.
     pub latest_run: Option<Run>,
-    /// The number of runs with a failure that no clear, mark or later success has ended.
+    /// The number of runs with a failure that no clear, mark or later success has ended. A later
+    /// success does not end one while its `TaskFailed` alert fires.
     #[serde(default)]
     pub open_failures: usize,
     /// The first five of them, the latest business date first.
@@ -69,6 +73,10 @@ pub struct WorkflowQuery {
 pub struct Resume {
     /// Report what would happen, and change nothing.
     pub dry_run: bool,
+    /// The `preview` from a dry run. The request is refused if it would pass over more ticks. For a
+    /// minute, a dry run that passed over some also covers further ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -77,6 +85,9 @@ pub struct Resumed {
     pub workflow: Workflow,
     #[serde(default)]
     pub effect: Resumption,
+    /// After a dry run, the `preview` value to send with the real request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -234,14 +245,34 @@ pub async fn pause_workflow(
 pub async fn resume_workflow(
     call: &Call<Operator, Writes>,
     name: String,
-    Resume { dry_run }: Resume,
+    Resume { dry_run, preview }: Resume,
 ) -> Result<Resumed> {
-    let workflow = name.clone();
+    if let Some(preview) = preview.filter(|_| !dry_run) {
+        let parts = preview.split_once('-');
+        let parsed = parts.and_then(|(at, ticks)| Some((at.parse().ok()?, ticks.parse().ok()?)));
+        let (at, shown): (i64, usize) = parsed.ok_or_else(AppError::invalid_preview)?;
+        let is_covered = shown > 0 && Moment(at) > now() - RESUME_PREVIEW_GRACE;
+        if !is_covered && resumption(call, &name, true).await?.ticks_passed_over > shown {
+            return Err(Refusal::PreviewOutdated.into());
+        }
+    }
+    let effect = resumption(call, &name, dry_run).await?;
+    let preview = dry_run.then(|| format!("{}-{}", now().0, effect.ticks_passed_over));
+    Ok(Resumed { workflow: described(call, &[&name]).await?.remove(0), effect, preview })
+}
+
+async fn resumption(
+    call: &Call<Operator, Writes>,
+    name: &str,
+    dry_run: bool,
+) -> Result<Resumption> {
+    let workflow = name.to_owned();
     let command =
         if dry_run { Command::PreviewResume { workflow } } else { Command::Resume { workflow } };
-    let reply = call.engine().submit(call.caller.operator(), command).await?;
-    let Reply::Resumed(effect) = reply else { return Err(AppError::unexpected(reply)) };
-    Ok(Resumed { workflow: described(call, &[&name]).await?.remove(0), effect })
+    match call.engine().submit(call.caller.operator(), command).await? {
+        Reply::Resumed(effect) => Ok(effect),
+        other => Err(AppError::unexpected(other)),
+    }
 }
 
 pub async fn boost_task(
