@@ -213,8 +213,7 @@ fn failed_runs(status: &workflows::Workflow, limit: usize) -> Line {
 
 fn failures_notice(status: &workflows::Workflow) -> Option<Section> {
     let dates = failed_runs(status, status.failed_runs.len());
-    let detail =
-        t_line!("These runs have failed, and have not been repeated with success: {dates}", dates);
+    let detail = t_line!("These runs have failed, and have not been mended: {dates}", dates);
     let notice = Block::notice(Tone::Bad, count!("open failure", status.open_failures), detail);
     (status.open_failures > 0).then(|| Section::new("failures", "").with(notice))
 }
