@@ -196,7 +196,7 @@ macro_rules! tuples {
     )*};
 }
 
-tuples!((A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+tuples!((A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
 
 pub(crate) fn parsed<T: std::str::FromStr<Err: ToString>>(text: String) -> Result<T> {
     text.parse().map_err(StoreError::unreadable)

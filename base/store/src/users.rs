@@ -60,6 +60,10 @@ impl User {
         let (provider, subject, valid_until) = (None, None, None);
         Self { name, password_hash, roles, created_at, created_by, provider, subject, valid_until }
     }
+
+    pub fn is_suspended(&self, now: Moment) -> bool {
+        self.valid_until.is_some_and(|lapse| lapse <= now)
+    }
 }
 
 impl Store {

@@ -15,7 +15,7 @@ pub fn state(word: impl Display) -> Badge {
             Tone::Bad
         }
         "warning" | "paused" | "passed_over" | "needs_confirmation" | "drained" | "stopping"
-        | "silent" | "low_on_memory" => Tone::Warning,
+        | "silent" | "low_on_memory" | "suspended" => Tone::Warning,
         "blocked" => Tone::Blocked,
         "running" | "changed" | "rerun" | "unblocked" => Tone::Busy,
         "waiting" | "deferred" | "pending" | "info" => Tone::Idle,

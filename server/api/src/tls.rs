@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use landfall_app::access::read_pem;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -35,7 +36,7 @@ impl CertificateFiles {
     pub fn load(&self) -> Result<Certificate, String> {
         let (chain_name, key_name) = (self.chain.display(), self.key.display());
         let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+            read_pem(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
         };
         // The parser's own errors may quote a line of the key.
         let chain: Result<Vec<_>, _> =

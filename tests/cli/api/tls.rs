@@ -128,6 +128,19 @@ fn local_commands_trust_the_nodes_certificate_whatever_it_names() {
 }
 
 #[test]
+fn pem_files_may_begin_with_a_byte_order_mark() {
+    let authority = Authority::new();
+    authority.issue("site", LOOPBACK);
+    for name in ["site.pem", "site.key", "ca.pem"] {
+        let marked = ["\u{feff}".as_bytes(), &authority.read(name)[..]].concat();
+        std::fs::write(authority.path(name), marked).unwrap();
+    }
+    let node = authority.serve("site");
+    add_user(&node);
+    assert_eq!(log_in_remotely(&node, &["--ca-file", &authority.path("ca.pem")]).status, 0);
+}
+
+#[test]
 fn a_renewed_certificate_is_served_once_it_is_whole_and_matches_its_key() {
     let authority = Authority::new();
     authority.issue("site", LOOPBACK);

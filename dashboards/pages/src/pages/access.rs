@@ -47,7 +47,7 @@ pub async fn tokens(request: PageRequest) -> Result<Page> {
             token
                 .last_used_at
                 .map_or(muted(t!("last use|never")), |at| request.clock.format_text(&at)),
-            (token.state == "active").then_some(revoke).into(),
+            matches!(&*token.state, "active" | "suspended").then_some(revoke).into(),
         ]
     });
     let advice =

@@ -19,7 +19,8 @@ use crate::cookies;
 use crate::incoming::Incoming;
 use crate::route::routes;
 
-/// How long a person has to log in at the provider.
+/// How long a person has to log in at the provider. The cookie outlasts a finished login, since
+/// another tab may need it.
 const OIDC_LOGIN_LENGTH: Duration = Duration::from_mins(15);
 
 routes! {
@@ -34,15 +35,15 @@ routes! {
 
         /// Start a login through the OpenID Connect provider
         post "/api/v1/login/oidc/start" => sessions::start_oidc_login, body(OidcStart),
-            check(login_content_type), limit(16 << 10), reply(oidc_login_started)
-            -> OK "The login's cookie is set": OidcRedirect;
+            read(login_cookie), check(login_content_type), limit(16 << 10),
+            reply(oidc_login_started) -> OK "The login's cookie is set": OidcRedirect;
 
         /// Finish that login and get a session cookie
         ///
         /// It needs the cookie that the start has set.
         post "/api/v1/login/oidc/finish" => sessions::finish_oidc_login, body(OidcCode),
             read(login_cookie), check(login_content_type), limit(16 << 10),
-            reply(oidc_login_finished) -> OK "The session's cookie is set": Identity;
+            reply(logged_in) -> OK "The session's cookie is set": Identity;
 
         /// End the session that makes this request
         post "/api/v1/logout" => sessions::log_out, reply(logged_out) -> NO_CONTENT "Logged out";
@@ -100,11 +101,6 @@ fn oidc_login_started(started: StartedLogin, request: &Incoming) -> impl IntoRes
     let secret = started.secret.expose();
     let cookie = cookies::private(LOGIN_COOKIE, secret, OIDC_LOGIN_LENGTH, request.site());
     (CookieJar::new().add(cookie), Json(started.redirect))
-}
-
-fn oidc_login_finished(session: Session, request: &Incoming) -> impl IntoResponse {
-    let spent = cookies::private(LOGIN_COOKIE, "", Duration::ZERO, request.site());
-    (CookieJar::new().add(spent), logged_in(session, request))
 }
 
 fn logged_out((): (), request: &Incoming) -> impl IntoResponse {

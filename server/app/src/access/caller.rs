@@ -13,7 +13,7 @@ use crate::error::{AppError, Result};
 
 pub const SESSION_COOKIE: &str = "landfall_session";
 
-/// Holds the secret of an OpenID Connect login between its start and its finish.
+/// Holds the secret of the OpenID Connect logins that a client has started.
 pub const LOGIN_COOKIE: &str = "landfall_login";
 
 const SESSION_ENDED: &str = "the session has ended; log in again";
@@ -78,7 +78,7 @@ impl Caller {
         let (mut roles, mut provider) = (Roles::stored(&token.roles), None);
         if let Some(name) = &token.user_name {
             let user = store.user(name).await?.ok_or_else(|| reject("is not known"))?;
-            if user.valid_until.is_some_and(|lapse| lapse <= now) {
+            if user.is_suspended(now) {
                 return Err(reject(&format!(
                     "is suspended until the identity provider confirms `{name}` again, or they log in"
                 )));
@@ -185,6 +185,12 @@ pub(crate) fn new_token(kind: TokenKind, name: String, created_by: String) -> (T
 /// Generates 256 random bits, so a plain digest is safe to store. The prefix helps secret scanners.
 pub fn new_secret() -> Secret {
     Secret::new(format!("lf_{}", random_hex::<32>()))
+}
+
+/// Whether the text has the form of a [`new_secret`].
+pub(crate) fn is_secret(text: &str) -> bool {
+    text.strip_prefix("lf_")
+        .is_some_and(|digits| hex::decode_to_slice(digits, &mut [0; 32]).is_ok())
 }
 
 pub(crate) fn random_hex<const BYTES: usize>() -> String {

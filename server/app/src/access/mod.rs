@@ -9,12 +9,12 @@ mod sso;
 mod trust;
 
 pub use caller::{CSRF_HEADER, Client, LOGIN_COOKIE, SESSION_COOKIE, new_secret};
-pub(crate) use caller::{Caller, csrf_token, new_token, random_hex};
+pub(crate) use caller::{Caller, csrf_token, is_secret, new_token, random_hex};
 pub(crate) use owners::unknown_owners;
 pub use passwords::Password;
 pub(crate) use passwords::Passwords;
 pub(crate) use roles::Roles;
 pub use roles::{RequiredRole, Role};
-pub(crate) use sso::{Account, LoginError, start_checks};
+pub(crate) use sso::{Account, LdapLogin, LoginError, UserEvent, UserLog, start_checks};
 pub use sso::{COMMAND_LINE_STATE, SingleSignOn};
-pub use trust::Trust;
+pub use trust::{Trust, read_pem};

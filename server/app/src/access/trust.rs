@@ -38,8 +38,8 @@ impl Trust {
         let unusable = |cause: &dyn std::fmt::Display| {
             format!("cannot use the CA file {}: {cause}", path.display())
         };
-        let certificates: Result<Vec<_>, _> =
-            CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+        let pem = read_pem(path).map_err(|error| unusable(&error))?;
+        let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem).collect();
         let certificates = certificates.map_err(|error| unusable(&error))?;
         let fingerprints = certificates.iter().map(|certificate| digest(certificate)).collect();
         let mut roots = RootCertStore::empty();
@@ -58,6 +58,11 @@ impl Trust {
             .with_custom_certificate_verifier(Arc::new(self))
             .with_no_client_auth()
     }
+}
+
+/// Reads a PEM file without byte order marks, of which joined files may have several.
+pub fn read_pem(path: &Path) -> std::io::Result<Vec<u8>> {
+    Ok(String::from_utf8_lossy(&std::fs::read(path)?).replace('\u{feff}', "").into_bytes())
 }
 
 impl ServerCertVerifier for Trust {

@@ -10,7 +10,10 @@ use utoipa::ToSchema;
 
 use super::users::check_name;
 use crate::access::policy::{Anyone, Viewer, Writes, WritesPrivately};
-use crate::access::{Account, Caller, LoginError, Password, csrf_token, new_secret, new_token};
+use crate::access::{
+    Account, Caller, LdapLogin, LoginError, Password, UserEvent, UserLog, csrf_token, is_secret,
+    new_secret, new_token,
+};
 use crate::{AppError, Call, Context, Result};
 
 pub const SESSION_LENGTH: Millis = Millis::hours(12);
@@ -87,7 +90,18 @@ pub async fn log_in(
         if check_name(&name).is_err() {
             return Ok(None);
         }
-        directory.log_in(&name, &password.0).await.map_err(|cause| unavailable(call, &cause))
+        let login = directory.log_in(&name, &password.0).await;
+        Ok(match login.map_err(|cause| unavailable(call, &cause))? {
+            LdapLogin::Accepted(account) => Some(account),
+            LdapLogin::WrongPassword => None,
+            LdapLogin::NoEntry => {
+                call.warn(
+                    "an ldap login was refused: no entry under `user_base` matched the name, by \
+                     `name_attribute` and `user_filter`",
+                );
+                None
+            }
+        })
     };
     let account = call.passwords.check_elsewhere(store, &name, address, verification).await?;
     admit(call, Provider::Ldap, account).await
@@ -96,8 +110,11 @@ pub async fn log_in(
 pub async fn start_oidc_login(
     call: &Call<Anyone>,
     OidcStart { command_line }: OidcStart,
+    cookie: Option<String>,
 ) -> Result<StartedLogin> {
-    let (oidc, secret) = (call.settings.sso.oidc.as_ref().ok_or_else(no_oidc)?, new_secret());
+    let oidc = call.settings.sso.oidc.as_ref().ok_or_else(no_oidc)?;
+    // A new secret would fail a login that another tab has started.
+    let secret = cookie.filter(|secret| is_secret(secret)).map_or_else(new_secret, Secret::new);
     let started = oidc.start(secret.expose(), command_line).await;
     let [url, state] = started.map_err(|cause| unavailable(call, &cause))?;
     Ok(StartedLogin { redirect: OidcRedirect { url, state }, secret })
@@ -136,15 +153,29 @@ async fn admit(call: &Context, provider: Provider, account: Account) -> Result<S
     let (sso, store, now) = (&call.settings.sso, call.store(), now());
     let Account { name, subject, groups, refresh_token } = account;
     let roles = sso.roles(provider, &groups);
+    let log = UserLog { provider, engine: call.settings.engine.clone(), log: call.settings.log };
     if roles.is_empty() {
-        store.remove_provider_user(provider, &subject).await?;
+        let reason = groups.why_no_role();
+        log.line(&format!("the {provider} login of `{name}` was refused: {reason}"));
+        let refused =
+            store.record_provider_refusal(provider, &subject, refresh_token.as_deref(), now);
+        if let Some(name) = refused.await? {
+            store.end_sessions(&name).await?;
+            log.record(&name, UserEvent::Refused { reason, remove_after: sso.remove_after })
+                .await?;
+        }
         let message =
             format!("none of the groups of `{name}` has a role in Landfall; ask an admin");
         return Err(AppError::forbidden(message));
     }
     check_name(&name).map_err(|error| {
-        AppError::forbidden(format!("`{name}` cannot be a user here; {}", error.message))
+        let advice = match provider {
+            Provider::Oidc => "; an admin can choose another claim with `name_claim`",
+            Provider::Ldap => "",
+        };
+        AppError::forbidden(format!("`{name}` cannot be a user here; {}{advice}", error.message))
     })?;
+    let earlier = store.provider_user(provider, &subject).await?;
     let user = User {
         provider: Some(provider),
         subject: Some(subject),
@@ -157,6 +188,9 @@ async fn admit(call: &Context, provider: Provider, account: Account) -> Result<S
         let name = &user.name;
         AppError::forbidden(format!("the name `{name}` belongs to another user; ask an admin"))
     })?;
+    if earlier.is_some_and(|user| user.is_suspended(now)) {
+        log.record(&name, UserEvent::Restored(user.roles.clone())).await?;
+    }
     call.audit_actor(name.clone());
     call.audit_detail(format!("through {provider}, with {}", user.roles.join(", ")));
     open_session(call, User { name, ..user }).await

@@ -22,7 +22,7 @@ pub struct Token {
     /// The owners that its roles name, but the project does not have.
     #[serde(default)]
     pub unknown_owners: Vec<String>,
-    /// `active`, `expired` or `revoked`.
+    /// `active`, `suspended` with its user, `expired` or `revoked`.
     pub state: String,
     #[schema(format = DateTime)]
     pub created_at: String,
@@ -54,12 +54,15 @@ pub struct NewToken {
 }
 
 impl Token {
-    fn of(token: store::Token, call: &Context) -> Self {
+    fn of(token: store::Token, suspended_users: &[String], call: &Context) -> Self {
         let zone = call.zone();
         let time = |moment: Moment| moment.rfc3339(&zone);
+        let is_suspended =
+            token.user_name.as_ref().is_some_and(|name| suspended_users.contains(name));
         let state = match (token.revoked_at, token.expires_at) {
             (Some(_), _) => "revoked",
             (_, Some(expiry)) if expiry <= now() => "expired",
+            _ if is_suspended => "suspended",
             _ => "active",
         };
         Self {
@@ -89,7 +92,10 @@ pub async fn list_tokens(call: &Call<Viewer>, paging: Paging) -> Result<Page<Tok
             (false, None, None) => Vec::new(),
             (true, ..) => list(None).await?,
         };
-    Ok(paging.page(tokens, |token| token.id.clone()).map(|token| Token::of(token, call)))
+    let suspended = call.store().suspended_user_names(now()).await?;
+    Ok(paging
+        .page(tokens, |token| token.id.clone())
+        .map(|token| Token::of(token, &suspended, call)))
 }
 
 pub async fn create_token(call: &Call<Viewer, IssuesSecret>, new: NewToken) -> Result<Token> {
@@ -122,9 +128,10 @@ pub async fn create_token(call: &Call<Viewer, IssuesSecret>, new: NewToken) -> R
     };
     let (token, secret) = new_token(TokenKind::Api, new.name, call.caller.name.clone());
     let token = store::Token { user_name, roles: roles.names(), expires_at, ..token };
+    let suspended = call.store().suspended_user_names(now()).await?;
     call.store().add_token(&token).await?;
     call.audit_detail(format!("token {}, with {}", token.id, token.roles.join(", ")));
-    Ok(Token { secret: Some(secret.expose().to_owned()), ..Token::of(token, call) })
+    Ok(Token { secret: Some(secret.expose().to_owned()), ..Token::of(token, &suspended, call) })
 }
 
 pub async fn revoke_token(call: &Call<Viewer, Writes>, id: String) -> Result<Token> {
@@ -140,5 +147,5 @@ pub async fn revoke_token(call: &Call<Viewer, Writes>, id: String) -> Result<Tok
         }
     }
     call.store().revoke_token(&token.id, *token.revoked_at.get_or_insert(now())).await?;
-    Ok(Token::of(token, call))
+    Ok(Token::of(token, &[], call))
 }

@@ -18,7 +18,8 @@ pub struct User {
     /// The owners that its roles name, but the project does not have.
     #[serde(default)]
     pub unknown_owners: Vec<String>,
-    /// Whether the provider has not confirmed the user in time, so that they have no access.
+    /// Whether the provider has refused the user or not confirmed them in time, so that they have
+    /// no access.
     #[serde(default)]
     pub is_suspended: bool,
     #[schema(format = DateTime)]
@@ -68,11 +69,11 @@ pub struct NewPassword {
 impl User {
     fn of(user: store::User, call: &Context) -> Self {
         Self {
+            is_suspended: user.is_suspended(now()),
             name: user.name,
             provider: user.provider.map(|provider| provider.to_string()),
             unknown_owners: call.unknown_owners(&user.roles),
             roles: user.roles,
-            is_suspended: user.valid_until.is_some_and(|lapse| lapse <= now()),
             created_at: user.created_at.rfc3339(&call.zone()),
             created_by: user.created_by,
         }

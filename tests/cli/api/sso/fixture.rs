@@ -16,10 +16,14 @@ pub struct SsoFile(pub Sandbox);
 
 impl SsoFile {
     pub fn new(text: &str, secret: &str) -> Self {
-        Self(Sandbox::with(&[
-            ("sso.yaml", &format!("check_every: 1s\n{text}")),
-            ("secret", secret),
-        ]))
+        let interval = if text.contains("check_every") { "" } else { "check_every: 1s\n" };
+        Self(Sandbox::with(&[("sso.yaml", &format!("{interval}{text}")), ("secret", secret)]))
+    }
+
+    /// Restarts a node with this file.
+    pub fn restart(&self, node: &mut Node) {
+        node.stop();
+        node.restart_with(&["--sso", &self.path(), "--public-url", PUBLIC_URL]);
     }
 
     pub fn serve(&self, options: &[&str]) -> Node {
@@ -94,6 +98,14 @@ pub fn assert_hidden(node: &Node, secrets: &[&str]) {
     for secret in secrets {
         assert!(!shown.contains(secret), "{secret} is in {shown}");
     }
+}
+
+/// Waits until the audit log has just these actions by the provider, oldest first.
+pub fn wait_for_actions(node: &Node, provider: &str, actions: &[&str]) {
+    eventually_blocking(&format!("the actions {actions:?}"), || {
+        let found = column(&node.get(&format!("audit?actor=@{provider}"))["items"], "action");
+        found.iter().rev().eq(actions).then_some(())
+    });
 }
 
 pub fn variable(name: &str) -> String {

@@ -139,13 +139,87 @@ fn leaving_a_group_or_the_directory_reaches_sessions_and_tokens() {
     directory.delete("bo");
     directory.add_user("bo");
     bo.wait_for_roles(&node, "");
-    assert_eq!(log_in(&node, "bo", "bo-in-ldap").status(), 200);
+    assert_refused(outcome(log_in(&node, "bo", "bo-in-ldap")), 403, "belongs to another user");
     assert_eq!(bo.roles(&node), ["", ""]);
+    wait_for_actions(&node, "ldap", &["set_roles", "suspend_user", "suspend_user"]);
+    node.output("users remove bo");
     let again = Credentials::of(&node, log_in(&node, "bo", "bo-in-ldap"));
-    let actions = column(&node.get("audit?actor=@ldap")["items"], "action");
-    assert_eq!(actions, ["remove_user", "remove_user", "set_roles"]);
+    assert_eq!(bo.roles(&node), ["", ""]);
     directory.delete("bo");
     again.wait_for_roles(&node, "");
+}
+
+#[test]
+#[ignore = "needs slapd: run tests/services.sh"]
+fn a_wrong_user_base_suspends_users_at_startup_and_the_right_one_restores_their_tokens() {
+    let (directory, other) = (Directory::new(), Directory::new());
+    let settings = directory.settings(&variable("LDAPS_URL"));
+    let right = format!("check_every: 1h\nvalid_for: 2h\n{settings}");
+    let wrong = right.replacen(&directory.base, &other.base, 1);
+    let (right, wrong) = (file(&right), file(&wrong));
+    let mut node = right.serve(&[]);
+    let al = Credentials::of(&node, log_in(&node, "al", "al-in-ldap"));
+
+    wrong.restart(&mut node);
+    wait_for_actions(&node, "ldap", &["suspend_user"]);
+    node.wait_for_log("user `al` was suspended: their entry is not under `user_base`");
+    assert_eq!(al.roles(&node), ["", ""]);
+    assert_eq!(column(&node.get("tokens")["items"], "state"), ["suspended"]);
+    assert_refused(outcome(log_in(&node, "al", "al-in-ldap")), 403, "none of the groups of `al`");
+
+    right.restart(&mut node);
+    wait_for_actions(&node, "ldap", &["suspend_user", "restore_user"]);
+    assert_eq!(al.roles(&node), ["", "viewer operator:trade"]);
+    assert_eq!(column(&node.get("tokens")["items"], "state"), ["active"]);
+}
+
+#[test]
+#[ignore = "needs slapd: run tests/services.sh"]
+fn a_login_with_no_role_suspends_and_the_user_is_removed_later() {
+    let directory = Directory::new();
+    let settings = directory.settings(&variable("LDAPS_URL"));
+    let rare = file(&format!("check_every: 1h\nvalid_for: 2h\n{settings}"));
+    let mut node = rare.serve(&[]);
+    let al = Credentials::of(&node, log_in(&node, "al", "al-in-ldap"));
+    ["trade", "staff"].into_iter().for_each(|group| directory.leave("al", group));
+    for _ in 0..2 {
+        assert_eq!(log_in(&node, "al", "al-in-ldap").status(), 403);
+    }
+    assert_eq!(al.roles(&node), ["", ""]);
+    wait_for_actions(&node, "ldap", &["suspend_user"]);
+    node.wait_for_log("user `al` was suspended: they are in no group");
+
+    let brief = file(&format!("remove_after: 2s\n{settings}"));
+    brief.restart(&mut node);
+    wait_for_actions(&node, "ldap", &["suspend_user", "remove_user"]);
+    node.wait_for_log("user `al` was removed");
+    assert_eq!([&node.get("users")["items"], &node.get("tokens")["items"]], [&json!([]); 2]);
+}
+
+#[test]
+#[ignore = "needs slapd: run tests/services.sh"]
+fn a_renamed_entry_stays_the_same_user() {
+    let directory = Directory::new();
+    let node = directory.serve();
+    let al = Credentials::of(&node, log_in(&node, "al", "al-in-ldap"));
+    directory.change(&format!("dn: {}\nchangetype: modify\nreplace: uid\nuid: alan", dn("al")));
+    directory.leave("al", "trade");
+    al.wait_for_roles(&node, "viewer");
+    assert_eq!(outcome(log_in(&node, "alan", "al-in-ldap")).1["name"], "al");
+}
+
+#[test]
+#[ignore = "needs slapd: run tests/services.sh"]
+fn a_dn_may_have_spaces_and_an_unknown_name_is_logged_without_the_name() {
+    let directory = Directory::new();
+    let spaced = format!("'CN=trade , {}':", directory.base.replace(',', ", "));
+    let settings = directory.settings(&variable("LDAPS_URL")).replacen("trade:", &spaced, 1);
+    let node = file(&settings).serve(&[]);
+    let (_, al) = outcome(log_in(&node, "al", "al-in-ldap"));
+    assert_eq!(al["roles"], json!(["viewer", "operator:trade"]));
+    assert_refused(outcome(log_in(&node, "hunter2", "al")), 401, WRONG);
+    node.wait_for_log("no entry under `user_base` matched");
+    assert_hidden(&node, &["hunter2"]);
 }
 
 #[test]

@@ -132,6 +132,9 @@ fn an_answer_that_is_not_for_this_login_is_refused() {
     // PKCE ties a code to the login that asked for it.
     assert_refused(finish(&own.cookie, &other, &own), 401, "its code is wrong");
     assert_refused(outcome(issuer.log_in(&node, "cy")), 403, "none of the groups of `cy`");
+    node.wait_for_log("`cy` was refused: none of their groups has a role: `Admins`, `guests`");
+    issuer.set(json!({"groups": {"d e": ["staff"]}}));
+    assert_refused(outcome(issuer.log_in(&node, "d e")), 403, "`name_claim`");
     assert_eq!(node.get("users")["items"], json!([]));
 
     assert_eq!(finish(&own.cookie, &own, &own).1["roles"], json!(["viewer", "operator:trade"]));
@@ -200,7 +203,53 @@ fn nodes_share_logins_and_checks_and_leaving_reaches_sessions_and_tokens() {
     [&one, &two].into_iter().for_each(|node| assert_hidden(node, &secrets));
     issuer.set(json!({"groups": {"al": []}}));
     al.wait_for_roles(&one, "");
-    assert_eq!(one.get("users")["items"], json!([]));
+    assert_eq!(column(&one.get("users")["items"], "is_suspended"), ["true"; 2]);
+    assert_eq!(issuer.log_in(&two, "al").status(), 403);
+    issuer.set(json!({"groups": {"bo": ["admins"]}}));
+    assert_eq!(issuer.log_in(&two, "bo").status(), 200);
+    assert_eq!(bo.roles(&one), ["", "admin"]);
+}
+
+#[test]
+#[ignore = "needs oidc-provider: run tests/services.sh"]
+fn a_changed_file_applies_at_startup_and_a_wrong_groups_claim_loses_no_token() {
+    let issuer = Issuer::new();
+    let rare = "2h\ncheck_every: 1h";
+    let (right, wrong) = (issuer.file(rare, ""), issuer.file(rare, "groups_claim: teams"));
+    let mut node = right.serve(&[]);
+    let al = Credentials::of(&node, issuer.log_in(&node, "al"));
+    wrong.restart(&mut node);
+    wait_for_actions(&node, "oidc", &["suspend_user"]);
+    node.wait_for_log("user `al` was suspended: the claim `teams` is missing");
+    assert_eq!(al.roles(&node), ["", ""]);
+    right.restart(&mut node);
+    wait_for_actions(&node, "oidc", &["suspend_user", "restore_user"]);
+    assert_eq!(al.roles(&node), ["", "viewer operator:trade"]);
+
+    issuer.set(json!({"fault": "down"}));
+    let brief = issuer.file("2s", "");
+    brief.restart(&mut node);
+    wait_for_actions(&node, "oidc", &["suspend_user", "restore_user", "suspend_user"]);
+    assert_eq!(al.roles(&node), ["", ""]);
+}
+
+#[test]
+#[ignore = "needs oidc-provider: run tests/services.sh"]
+fn two_tabs_can_each_finish_their_login() {
+    let issuer = Issuer::new();
+    let node = issuer.file("1h", "").serve(&[]);
+    let first = issuer.answer(&node, "al");
+    let request = node.request("POST login/oidc/start").header("cookie", &first.cookie);
+    let reply = request.json(&json!({})).send().unwrap();
+    let (cookie, started) = (cookies(&reply), reply.json::<Value>().unwrap());
+    assert_ne!(started["state"], first.body["state"]);
+    let code = issuer.authorise(started["url"].as_str().unwrap(), "al").remove("code");
+    let second = json!({"code": code, "state": started["state"]});
+    for body in [first.body, second] {
+        let reply = Answer { cookie: cookie.clone(), body }.finish(&node);
+        assert_eq!(reply.status(), 200);
+        assert!(!cookies(&reply).contains("landfall_login"));
+    }
 }
 
 #[test]

@@ -5,15 +5,50 @@ pub(crate) struct Account {
     pub name: String,
     /// The provider's permanent id for them.
     pub subject: String,
-    pub groups: Vec<String>,
+    pub groups: Groups,
     pub refresh_token: Option<String>,
+}
+
+pub(crate) enum Groups {
+    Listed(Vec<String>),
+    /// The provider did not send `groups_claim`, but these claims.
+    MissingClaim {
+        claim: String,
+        received: Vec<String>,
+    },
+}
+
+impl Groups {
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::Listed(names) => names,
+            Self::MissingClaim { .. } => &[],
+        }
+    }
+
+    /// Tells an admin what was received, for someone who has no role.
+    pub fn why_no_role(&self) -> String {
+        match self {
+            Self::Listed(names) if names.is_empty() => "they are in no group".to_owned(),
+            Self::Listed(names) => {
+                format!("none of their groups has a role: `{}`", names.join("`, `"))
+            }
+            Self::MissingClaim { claim, received } => format!(
+                "the claim `{claim}` is missing, so check `groups_claim` and `scopes`; the \
+                 provider sent {}",
+                received.join(", ")
+            ),
+        }
+    }
 }
 
 /// The answer to a later check of a user.
 pub(crate) enum Membership {
-    Groups(Vec<String>),
-    /// The provider no longer knows the user, or no longer vouches for them.
-    Gone,
+    Groups(Groups),
+    /// The provider no longer knows the user, or no longer vouches for them, for this reason.
+    Refused(&'static str),
+    /// The user is gone, and could not be told from a later one of the same name.
+    GoneWithoutId,
     /// There is no way to ask until the user logs in again.
     Unknown,
 }

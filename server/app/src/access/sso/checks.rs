@@ -6,10 +6,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use landfall_engine::{Engine, now};
 use landfall_model::time::{Millis, Moment};
-use landfall_store::{AuditEntry, AuditKey, Provider, Result, UserCheck};
+use landfall_store::{Provider, UserCheck};
 
 use super::account::Membership;
 use super::providers::SingleSignOn;
+use super::user_log::{UserEvent, UserLog};
 use crate::access::owners::unknown_owners;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,13 +25,14 @@ struct Checker {
     sso: SingleSignOn,
     provider: Provider,
     engine: Engine,
-    log: fn(&str),
+    log: UserLog,
 }
 
 /// Starts a loop for each provider, so that one that hangs does not delay the other. Every node
 /// runs them, and they share the users through the store.
 pub(crate) fn start_checks(sso: &SingleSignOn, engine: &Engine, log: fn(&str)) {
     for (provider, _) in sso.mappings() {
+        let log = UserLog { provider, engine: engine.clone(), log };
         let checker = Checker { sso: sso.clone(), provider, engine: engine.clone(), log };
         tokio::spawn(engine.supervise(provider.word(), move |_| checker.clone().run()));
     }
@@ -38,6 +40,7 @@ pub(crate) fn start_checks(sso: &SingleSignOn, engine: &Engine, log: fn(&str)) {
 
 impl Checker {
     async fn run(self) {
+        self.apply_settings().await;
         let mut last_failure = (String::new(), Moment::default());
         let (mut warned, mut next_warning) = (BTreeSet::new(), Moment::default());
         loop {
@@ -52,7 +55,7 @@ impl Checker {
                 && (cause != last_failure.0 || now - last_failure.1 > REPEATED_FAILURE_INTERVAL)
             {
                 let (provider, length) = (self.provider, self.sso.valid_for);
-                self.log(&format!(
+                self.log.line(&format!(
                     "{provider} users cannot be checked, and lose access {length} after their last \
                      check: {cause}"
                 ));
@@ -68,61 +71,83 @@ impl Checker {
         }
     }
 
+    /// Applies the file's lengths and groups to existing users, since it may have changed.
+    async fn apply_settings(&self) {
+        let (store, valid_for) = (self.engine.store(), self.sso.valid_for);
+        while store.restart_user_checks(self.provider, now(), now() + valid_for).await.is_err() {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
     async fn check(&self, mut user: UserCheck) -> Result<(), String> {
         let (store, began) = (self.engine.store(), now());
         let stored = |error| format!("the store failed: {error}");
-        let (mut change, mut delay) = (None, self.sso.check_every);
-        let membership = self.sso.membership(self.provider, &mut user).await;
-        match &membership {
-            Ok(Membership::Gone) => {
-                return self
-                    .remove(&user, "the provider no longer accepts them")
-                    .await
-                    .map_err(stored);
-            }
-            Ok(Membership::Groups(groups)) => {
-                let roles = self.sso.roles(self.provider, groups);
-                if roles.is_empty() {
-                    return self
-                        .remove(&user, "none of their groups has a role")
-                        .await
-                        .map_err(stored);
-                }
-                change = (roles != user.roles).then(|| format!("now with {}", roles.join(", ")));
-                (user.roles, user.valid_until) = (roles, began + self.sso.valid_for);
-            }
-            Ok(Membership::Unknown) => {}
-            Err(_) => delay = delay.min(MAX_RETRY_DELAY),
-        }
-        if store.finish_user_check(&user, began + delay).await.map_err(stored)?
-            && let Some(detail) = change
-        {
-            self.audit("set_roles", &user.name, detail).await.map_err(stored)?;
-        }
-        membership.map(drop)
-    }
-
-    async fn remove(&self, user: &UserCheck, reason: &str) -> Result<()> {
-        match self.engine.store().remove_checked_user(user).await? {
-            true => self.audit("remove_user", &user.name, reason.to_owned()).await,
-            false => Ok(()),
-        }
-    }
-
-    async fn audit(&self, action: &str, name: &str, detail: String) -> Result<()> {
-        let entry = AuditEntry {
-            id: AuditKey::default(),
-            at: now(),
-            actor: Some(format!("@{}", self.provider)),
-            token: None,
-            address: String::new(),
-            action: action.to_owned(),
-            path: format!("/api/v1/users/{name}"),
-            request: None,
-            status: Some(200),
-            detail: Some(detail),
+        let (membership, failure) = match self.sso.membership(self.provider, &mut user).await {
+            Ok(membership) => (membership, None),
+            Err(cause) => (Membership::Unknown, Some(cause)),
         };
-        self.engine.store().add_audit_entry(&entry).await.map(drop)
+        let delay = self.sso.check_every;
+        let delay = if failure.is_some() { delay.min(MAX_RETRY_DELAY) } else { delay };
+        let event = self.apply(membership, &mut user, began);
+        let is_applied = match event {
+            Some(UserEvent::Removed { .. }) => store.remove_checked_user(&user).await,
+            _ => store.finish_user_check(&user, began + delay).await,
+        };
+        if is_applied.map_err(stored)?
+            && let Some(event) = event
+        {
+            if matches!(event, UserEvent::Refused { .. }) {
+                store.end_sessions(&user.name).await.map_err(stored)?;
+            }
+            self.log.record(&user.name, event).await.map_err(stored)?;
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Updates `user` by the provider's answer. A refusal only suspends at first, because a wrong
+    /// setting looks the same as everyone having left.
+    fn apply(&self, answer: Membership, user: &mut UserCheck, now: Moment) -> Option<UserEvent> {
+        let SingleSignOn { valid_for, remove_after, .. } = self.sso;
+        let refusal = match answer {
+            Membership::Groups(groups) => {
+                let roles = self.sso.roles(self.provider, &groups);
+                if !roles.is_empty() {
+                    let event = match user.is_suspended() {
+                        true => Some(UserEvent::Restored(roles.clone())),
+                        false => {
+                            (roles != user.roles).then(|| UserEvent::RolesChanged(roles.clone()))
+                        }
+                    };
+                    (user.roles, user.valid_until, user.refused_at) =
+                        (roles, now + valid_for, None);
+                    return event;
+                }
+                Some(groups.why_no_role())
+            }
+            Membership::Refused(reason) => Some(reason.to_owned()),
+            Membership::GoneWithoutId => {
+                let reason = "their entry is gone, and had no id to tell it from a later one";
+                return Some(UserEvent::Removed { reason: reason.to_owned() });
+            }
+            Membership::Unknown => None,
+        };
+        match (user.refused_at, refusal) {
+            (Some(since), _) => (now - since >= remove_after).then(|| UserEvent::Removed {
+                reason: format!(
+                    "the provider has not accepted them with a role for {remove_after}"
+                ),
+            }),
+            (None, Some(reason)) => {
+                user.suspend();
+                user.refused_at = Some(now);
+                Some(UserEvent::Refused { reason, remove_after })
+            }
+            (None, None) if user.valid_until <= now && !user.is_suspended() => {
+                user.suspend();
+                Some(UserEvent::Lapsed)
+            }
+            (None, None) => None,
+        }
     }
 
     /// Logs each mapping to an owner that the current release lacks, once.
@@ -136,16 +161,12 @@ impl Checker {
             }
         }
         for (group, owner) in unknown.difference(warned) {
-            self.log(&format!(
+            self.log.line(&format!(
                 "warning: the {} group `{group}` has a role for `{owner}`, but the project has no \
                  such owner",
                 self.provider
             ));
         }
         *warned = unknown;
-    }
-
-    fn log(&self, line: &str) {
-        (self.log)(&self.engine.settings().masker.mask(line).escape_debug().to_string());
     }
 }

@@ -16,6 +16,7 @@ pub(super) struct Config {
     pub ldap: Option<LdapConfig>,
     pub check_every: Option<String>,
     pub valid_for: Option<String>,
+    pub remove_after: Option<String>,
 }
 
 #[derive(Deserialize)]

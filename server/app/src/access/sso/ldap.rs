@@ -6,7 +6,7 @@ use landfall_connections::Secret;
 use ldap3::{Ldap, LdapConnAsync, LdapConnSettings, LdapError, Scope, SearchEntry, ldap_escape};
 use reqwest::Url;
 
-use super::account::{Account, Membership, with_causes};
+use super::account::{Account, Groups, Membership, with_causes};
 use super::config::{GroupRoles, LdapConfig, Reader};
 
 /// For a whole login or check.
@@ -28,6 +28,12 @@ pub(crate) struct Directory {
     group_base: String,
     group_filter: String,
     pub(super) groups: GroupRoles,
+}
+
+pub(crate) enum LdapLogin {
+    Accepted(Account),
+    WrongPassword,
+    NoEntry,
 }
 
 impl Directory {
@@ -72,21 +78,23 @@ impl Directory {
         Ok(directory)
     }
 
-    /// Returns `None` if the name or the password is wrong. `name` is in lower case.
-    pub async fn log_in(&self, name: &str, password: &str) -> Result<Option<Account>, String> {
+    /// `name` is in lower case.
+    pub async fn log_in(&self, name: &str, password: &str) -> Result<LdapLogin, String> {
         // A bind with no password is an anonymous one, which many directories accept for any name.
         if password.is_empty() {
-            return Ok(None);
+            return Ok(LdapLogin::WrongPassword);
         }
         self.in_time(async {
             let mut ldap = self.connect().await?;
-            let Some((dn, account)) = self.find(&mut ldap, name).await? else { return Ok(None) };
+            let Some((dn, account)) = self.find(&mut ldap, name).await? else {
+                return Ok(LdapLogin::NoEntry);
+            };
             let bound = ldap.simple_bind(&dn, password).await.map_err(failed("the user's bind"))?;
             let _ = ldap.unbind().await;
             match bound.rc {
-                0 => Ok(Some(account)),
+                0 => Ok(LdapLogin::Accepted(account)),
                 code if SERVER_FAULTS.contains(&code) => Err(format!("the user's bind: {bound}")),
-                _ => Ok(None),
+                _ => Ok(LdapLogin::WrongPassword),
             }
         })
         .await
@@ -95,16 +103,37 @@ impl Directory {
     pub(super) async fn membership(&self, name: &str, subject: &str) -> Result<Membership, String> {
         self.in_time(async {
             let mut ldap = self.connect().await?;
-            let found = self.find(&mut ldap, name).await?;
+            let is_same = |(_, account): &(String, Account)| account.subject == subject;
+            let mut found = self.find(&mut ldap, name).await?.filter(is_same);
+            // A subject is a DN where the directory has no ids.
+            let id = hex::decode(subject).ok();
+            if found.is_none()
+                && let Some(id) = &id
+                && let Some(name) = self.current_name(&mut ldap, id).await?
+            {
+                found = self.find(&mut ldap, &name).await?.filter(is_same);
+            }
             let _ = ldap.unbind().await;
-            Ok(match found {
-                Some((_, account)) if account.subject == subject => {
-                    Membership::Groups(account.groups)
-                }
-                _ => Membership::Gone,
+            Ok(match (found, id) {
+                (Some((_, account)), _) => Membership::Groups(account.groups),
+                (None, Some(_)) => Membership::Refused(
+                    "their entry is not under `user_base`, or fails `user_filter`",
+                ),
+                (None, None) => Membership::GoneWithoutId,
             })
         })
         .await
+    }
+
+    /// Finds a renamed entry, whose user each login would otherwise restore and each check suspend.
+    async fn current_name(&self, ldap: &mut Ldap, id: &[u8]) -> Result<Option<String>, String> {
+        let id: Vec<_> = id.iter().map(|byte| format!("\\{byte:02x}")).collect();
+        let tests = ID_ATTRIBUTES.map(|attribute| format!("({attribute}={})", id.concat()));
+        let (filter, attribute) = (format!("(|{})", tests.concat()), self.name_attribute.as_str());
+        let users = search(ldap, &self.user_base, &filter, vec![attribute]).await;
+        let users = users.map_err(failed("the search under `user_base`"))?;
+        let name = users.first().and_then(|user| values(user, attribute).next());
+        Ok(name.map(|name| name.to_lowercase()))
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
@@ -144,7 +173,7 @@ impl Directory {
         let groups = search(ldap, &self.group_base, &filter, vec!["cn"]).await;
         let groups = groups.map_err(failed("the search under `group_base`"))?;
         let groups = groups.iter().flat_map(|group| values(group, "cn").chain([&group.dn]));
-        let (name, groups) = (name.to_owned(), groups.cloned().collect());
+        let (name, groups) = (name.to_owned(), Groups::Listed(groups.cloned().collect()));
         let account = Account { name, subject: subject(user), groups, refresh_token: None };
         Ok(Some((user.dn.clone(), account)))
     }
@@ -159,6 +188,21 @@ impl Directory {
         let parts: Vec<_> = parts.map(|part| part.replace("{name}", &ldap_escape(name))).collect();
         parts.join(&ldap_escape(dn))
     }
+}
+
+/// Names in a directory ignore case, and a DN also ignores spaces around the commas between its parts.
+pub(super) fn normalize_group(group: &str) -> String {
+    let group = group.to_lowercase();
+    if !group.contains('=') {
+        return group;
+    }
+    let mut is_escaped = false;
+    let parts = group.split(|character: char| {
+        let is_separator = character == ',' && !is_escaped;
+        is_escaped = character == '\\' && !is_escaped;
+        is_separator
+    });
+    parts.map(str::trim).collect::<Vec<_>>().join(",")
 }
 
 /// Fails on a partial result, which could make a member look as if they had left.

@@ -1,7 +1,8 @@
 //! OpenID Connect: the authorisation code flow with PKCE, and later checks by refresh token.
 //!
-//! A login's state, nonce and PKCE verifier all derive from one secret in the client's cookie. So
-//! nothing is stored until a login succeeds, and any node can finish what another began.
+//! A login's state, nonce and PKCE verifier all derive from a secret in the client's cookie and a
+//! random salt in the state. So nothing is stored until a login succeeds, any node can finish what
+//! another began, and a browser's tabs can share the cookie.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,9 +26,10 @@ use openidconnect::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::account::{Account, LoginError, Membership, with_causes};
+use super::account::{Account, Groups, LoginError, Membership, with_causes};
 use super::config::{GroupRoles, OidcConfig, Reader};
 use super::oidc_http::{Http, is_secure};
+use crate::access::random_hex;
 use crate::public_url::PublicUrl;
 
 /// Begins the `state` of a login whose code the page shows, for `landfall login` to redeem.
@@ -116,7 +118,9 @@ impl OidcProvider {
         let parameters = self.parameters.clone().unwrap_or(consent.into_iter().collect());
 
         let marker = if is_command_line { COMMAND_LINE_STATE } else { "" };
-        let state = CsrfToken::new(format!("{marker}{}", derive("state", secret)));
+        let salt = random_hex::<16>();
+        let secret = &salted(secret, &salt);
+        let state = CsrfToken::new(format!("{marker}{salt}.{}", derive("state", secret)));
         let nonce = Nonce::new(derive("nonce", secret));
         let challenge = PkceCodeChallenge::from_code_verifier_sha256(&pkce_verifier(secret));
         let client = self.client(metadata);
@@ -143,6 +147,8 @@ impl OidcProvider {
     ) -> Result<Account, LoginError> {
         use LoginError::{Refused, Unavailable};
         let state = state.strip_prefix(COMMAND_LINE_STATE).unwrap_or(state);
+        let (salt, state) = state.split_once('.').unwrap_or_default();
+        let secret = &salted(secret, salt);
         if digest(state.as_bytes()) != digest(derive("state", secret).as_bytes()) {
             return Err(Refused("its state is not that of the login that was started here".into()));
         }
@@ -166,7 +172,9 @@ impl OidcProvider {
         let names =
             self.name_claim.as_deref().map_or(USUAL_NAME_CLAIMS.to_vec(), |name| vec![name]);
         let name = names.iter().find_map(|name| claim(&claims, name)?.as_str());
-        let name = name.ok_or_else(|| Refused(format!("there is no claim `{}`", names[0])))?;
+        let name = name.ok_or_else(|| {
+            Refused(format!("there is no claim `{}`; an admin can set `name_claim`", names[0]))
+        })?;
         Ok(Account {
             name: name.to_lowercase(),
             subject: format!("{} {}", *self.issuer, *subject),
@@ -191,7 +199,9 @@ impl OidcProvider {
         let request = client.exchange_refresh_token(&token).map_err(|error| error.to_string())?;
         let tokens = match request.request_async(&self.http).await {
             Ok(tokens) => tokens,
-            Err(error) if is_invalid_grant(&error) => return Ok(Membership::Gone),
+            Err(error) if is_invalid_grant(&error) => {
+                return Ok(Membership::Refused("their refresh token has expired or was revoked"));
+            }
             Err(error) => return Err(token_failure(&error)),
         };
         if let Some(next) = tokens.refresh_token() {
@@ -233,12 +243,17 @@ impl OidcProvider {
         Ok(claims)
     }
 
-    fn groups_in(&self, claims: &Map<String, Value>) -> Vec<String> {
+    fn groups_in(&self, claims: &Map<String, Value>) -> Groups {
         let groups = match claim(claims, &self.groups_claim) {
             Some(Value::Array(groups)) => &groups[..],
-            one => one.map(std::slice::from_ref).unwrap_or_default(),
+            Some(one) => std::slice::from_ref(one),
+            None => {
+                let (claim, received) =
+                    (self.groups_claim.clone(), claims.keys().cloned().collect());
+                return Groups::MissingClaim { claim, received };
+            }
         };
-        groups.iter().filter_map(Value::as_str).map(str::to_owned).collect()
+        Groups::Listed(groups.iter().filter_map(Value::as_str).map(str::to_owned).collect())
     }
 
     async fn discover(&self, max_age: Duration) -> Result<CoreProviderMetadata, String> {
@@ -270,6 +285,10 @@ impl OidcProvider {
         .set_auth_type(if takes_basic { AuthType::BasicAuth } else { AuthType::RequestBody })
         .set_redirect_uri(self.redirect_url.clone())
     }
+}
+
+fn salted(secret: &str, salt: &str) -> String {
+    format!("{salt} {secret}")
 }
 
 fn derive(purpose: &str, secret: &str) -> String {

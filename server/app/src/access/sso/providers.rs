@@ -7,9 +7,9 @@ use landfall_connections::{Secret, SecretSource};
 use landfall_model::time::Millis;
 use landfall_store::{Provider, UserCheck};
 
-use super::account::Membership;
+use super::account::{Groups, Membership};
 use super::config::{GroupRoles, Reader};
-use super::ldap::Directory;
+use super::ldap::{Directory, normalize_group};
 use super::oidc::OidcProvider;
 use crate::parse::duration;
 use crate::public_url::PublicUrl;
@@ -22,6 +22,8 @@ pub struct SingleSignOn {
     pub(crate) check_every: Millis,
     /// How long roles last after the provider last confirmed them.
     pub(crate) valid_for: Millis,
+    /// How long a user whom the provider refuses stays suspended before they are removed.
+    pub(crate) remove_after: Millis,
     /// The secrets that the file names, for the caller to mask and to keep from the project.
     pub secrets: Vec<(SecretSource, Secret)>,
 }
@@ -43,6 +45,7 @@ impl SingleSignOn {
         };
         let check_every = length("check_every", config.check_every, "5m")?;
         let valid_for = length("valid_for", config.valid_for, "1h")?;
+        let remove_after = length("remove_after", config.remove_after, "7d")?;
         if check_every < Millis::seconds(1) || valid_for.0 / 2 < check_every.0 {
             return Err("check_every must be at least 1s, and valid_for at least twice that".into());
         }
@@ -50,7 +53,7 @@ impl SingleSignOn {
         let oidc = oidc.transpose()?.map(Arc::new);
         let ldap = config.ldap.map(|config| Directory::new(config, &mut reader));
         let ldap = ldap.transpose()?.map(Arc::new);
-        Ok(Self { oidc, ldap, check_every, valid_for, secrets: reader.secrets })
+        Ok(Self { oidc, ldap, check_every, valid_for, remove_after, secrets: reader.secrets })
     }
 
     /// Each provider, with the roles of its groups.
@@ -59,12 +62,13 @@ impl SingleSignOn {
         oidc.chain(self.ldap.iter().map(|ldap| (Provider::Ldap, &ldap.groups)))
     }
 
-    pub(crate) fn roles(&self, provider: Provider, groups: &[String]) -> Vec<String> {
+    pub(crate) fn roles(&self, provider: Provider, groups: &Groups) -> Vec<String> {
+        let groups = groups.names();
         let is_member = |mapped: &str| match provider {
             Provider::Oidc => groups.iter().any(|group| group == mapped),
-            // Names in a directory ignore case.
             Provider::Ldap => {
-                groups.iter().any(|group| group.to_lowercase() == mapped.to_lowercase())
+                let mapped = normalize_group(mapped);
+                groups.iter().any(|group| normalize_group(group) == mapped)
             }
         };
         let mapping = self.mappings().find(|(kind, _)| *kind == provider);
