@@ -7,6 +7,7 @@ use landfall_engine::{Actor, Owners, now};
 use landfall_model::time::Millis;
 use landfall_store::{Provider, Token, TokenKind, digest};
 
+use super::random::random_hex;
 use super::{Role, Roles};
 use crate::App;
 use crate::error::{AppError, Result};
@@ -191,10 +192,4 @@ pub fn new_secret() -> Secret {
 pub(crate) fn is_secret(text: &str) -> bool {
     text.strip_prefix("lf_")
         .is_some_and(|digits| hex::decode_to_slice(digits, &mut [0; 32]).is_ok())
-}
-
-pub(crate) fn random_hex<const BYTES: usize>() -> String {
-    let mut bytes = [0; BYTES];
-    getrandom::fill(&mut bytes).expect("the system gives random bytes");
-    hex::encode(bytes)
 }
