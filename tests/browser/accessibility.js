@@ -16,6 +16,7 @@ export async function seriousFaults(page) {
       if (isSerious) faults.push(`${colorScheme} ${id} ${nodes[0].html}`);
     }
   }
+  await page.emulateMedia({ colorScheme: "light" });
   return faults;
 }
 
