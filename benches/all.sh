@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs every benchmark, and fails if any misses a target. Leave the machine to it.
+# BASELINE is the path of a `landfall` built from the release 99e15cf.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
 status=0
@@ -9,7 +10,7 @@ run() {
     "$@" || status=1
 }
 
-for name in simulation dispatch live scale lineage pages storm soak; do
+for name in simulation dispatch live frequent scale lineage pages storm soak; do
     run cargo bench --quiet --workspace --bench "$name"
 done
 run tests/services.sh --only postgres cargo bench --quiet --workspace --bench cluster

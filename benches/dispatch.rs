@@ -32,22 +32,25 @@ fn main() -> ExitCode {
     let (ours, bare) = compare(&workflow("bench", "", CHAIN, needs), &shell_loop);
     let text =
         format!("Chain of {CHAIN}: {ours:.2} s, shell loop {bare:.2} s, {:.1} times", ours / bare);
-    targets.check(text + " (at most 3)", ours / bare <= 3.0);
+    targets.check(text + " (at most 2.5)", ours / bare <= 2.5);
 
     let xargs = format!("seq {FAN_OUT} | xargs -P16 -n1 sh -c true");
     let (ours, bare) = compare(&workflow("bench", "", FAN_OUT, |_| String::new()), &xargs);
     let share = 100.0 * bare / ours;
     let text =
         format!("Fan-out of {FAN_OUT}: {ours:.2} s, xargs {bare:.2} s, {share:.0}% of its rate");
-    targets.check(text + " (at least 60%)", share >= 60.0);
+    targets.check(text + " (at least 75%)", share >= 75.0);
 
-    for workflows in [1, 350] {
-        let (mebibytes, percent) = idle(workflows);
+    for (workflows, limit) in [(1, 30.0), (350, 50.0)] {
+        let ([mebibytes, private], percent) = idle(workflows);
         let text = format!(
-            "Idle with {} tasks a day: {mebibytes:.0} MiB, {percent:.2}% of a core",
+            "Idle with {} tasks a day: {mebibytes:.0} MiB, {private:.0} of them not mapped from files, {percent:.2}% of a core",
             workflows * 20
         );
-        targets.check(text + " (under 50 MiB and 1%)", mebibytes < 50.0 && percent < 1.0);
+        targets.check(
+            format!("{text} (under {limit} MiB and 1%)"),
+            mebibytes < limit && percent < 1.0,
+        );
     }
     targets.status()
 }
@@ -109,8 +112,8 @@ fn fsync_seconds() -> f64 {
     median((0..101).map(one).collect())
 }
 
-/// The resident memory and the share of a core of `serve` and its spawner together.
-fn idle(workflows: usize) -> (f64, f64) {
+/// The resident and the anonymous memory, and the share of a core of `serve` and its spawner together.
+fn idle(workflows: usize) -> ([f64; 2], f64) {
     let hour = (jiff::Timestamp::now().as_second() / 3600 + 12) % 24;
     let schedule = format!("schedule: '0 {hour} * * *'");
     let daily = |number: usize| {
@@ -129,12 +132,12 @@ fn idle(workflows: usize) -> (f64, f64) {
     let (kibibytes, cpu) = usage(serve.id());
     assert!(serve.try_wait().unwrap().is_none(), "serve stopped");
     serve.kill().and_then(|()| serve.wait()).unwrap();
-    (kibibytes / 1024.0, (cpu - before.1) / IDLE.as_secs_f64() * 100.0)
+    (kibibytes.map(|own| own / 1024.0), (cpu - before.1) / IDLE.as_secs_f64() * 100.0)
 }
 
-/// Resident KiB and CPU seconds of a process and its children.
-fn usage(serve: u32) -> (f64, f64) {
-    let (mut kibibytes, mut ticks) = (0.0, 0.0);
+/// Resident and anonymous KiB, and CPU seconds of a process and its children.
+fn usage(serve: u32) -> ([f64; 2], f64) {
+    let (mut kibibytes, mut ticks) = ([0.0; 2], 0.0);
     for process in fs::read_dir("/proc").unwrap().flatten() {
         let read = |name| fs::read_to_string(process.path().join(name)).unwrap_or_default();
         let status = read("status");
@@ -142,7 +145,8 @@ fn usage(serve: u32) -> (f64, f64) {
             status.split_once(&format!("\n{name}:"))?.1.split_whitespace().next()?.parse().ok()
         };
         if [field("Pid"), field("PPid")].contains(&Some(serve.into())) {
-            kibibytes += field("VmRSS").unwrap();
+            kibibytes[0] += field("VmRSS").unwrap();
+            kibibytes[1] += field("RssAnon").unwrap();
             let stat = read("stat");
             let user_and_system =
                 stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);

@@ -1,8 +1,11 @@
-//! The live forecast of the synthetic warehouse: how long a refresh takes, how soon it shows a
-//! failure, and what it costs in memory and in the speed of dispatch.
+//! The live forecast of the synthetic warehouse: how soon it starts, refreshes, shows a failure and
+//! explains, and what it costs in memory and in the speed of dispatch.
 //!
-//!     cargo bench --bench live [-- TASKS]
+//!     BASELINE=path/to/landfall cargo bench --bench live [-- TASKS]
+//!
+//! The baseline is a build of the release 99e15cf. Without it, times are only printed.
 
+mod refreshes;
 mod service;
 mod targets;
 mod warehouse;
@@ -10,125 +13,263 @@ mod warehouse;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::thread::sleep;
+use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use service::{Service, mebibytes, wait_until};
+use refreshes::{forecast_metric, median_and_worst};
+use service::{LANDFALL, Service, mebibytes, wait_until};
 use targets::Targets;
 use warehouse::run;
 
 const DAYS: &str = "30";
-const ROUNDS: u32 = 7;
+const ROUNDS: usize = 3;
 const CHAIN: usize = 400;
 /// More than the warehouse's pools allow. With the default 16, one night would take weeks.
 const SLOTS: &[&str] = &["--slots", "2000"];
 
-/// Each in seconds.
+/// In seconds, but for `peak`.
 #[derive(Default)]
-struct Rounds {
+struct Figures {
+    restarts: Vec<f64>,
+    explanations: Vec<f64>,
+    /// From a failure to the forecast and the alert that show it.
+    failures: Vec<f64>,
+    /// From a failure to the forecast that has simulated it.
+    simulated: Vec<f64>,
     refreshes: Vec<f64>,
-    delays: Vec<f64>,
     chains: Vec<f64>,
+    /// In MiB.
+    peak: f64,
+}
+
+/// A run whose two gates fail when their pipes are written to. Each has an SLA behind it, and the
+/// first also a chain of tasks.
+struct Probe<'a> {
+    service: &'a Service,
+    folder: &'a Path,
+    round: usize,
+    run: i64,
 }
 
 fn main() -> Result<ExitCode> {
     let size =
         std::env::args().find(|argument| argument.parse::<u32>().is_ok()).unwrap_or("60000".into());
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let [project, empty, history, pipe] =
-        ["night", "empty", "past.csv", "pipe"].map(|name| scratch.path().join(name));
+    let folder = scratch.path();
+    let [project, empty, history] = ["night", "empty", "past.csv"].map(|name| folder.join(name));
     warehouse::make(&project, &history, &size, DAYS)?;
-    run(Command::new("mkfifo").arg(&pipe))?;
     fs::create_dir_all(empty.join("workflows"))?;
     fs::write(empty.join("landfall.yaml"), "")?;
-    for folder in [&project, &empty] {
-        fs::write(folder.join("workflows/probe.yaml"), probe(&pipe))?;
+    for round in 0..=ROUNDS {
+        run(Command::new("mkfifo")
+            .args(["a", "b"].map(|gate| folder.join(format!("{gate}{round}")))))?;
+        for project in [&project, &empty] {
+            fs::write(
+                project.join(format!("workflows/probe{round}.yaml")),
+                workflow(folder, round),
+            )?;
+        }
     }
-    run(&mut warehouse::import(&project, &history))?;
-    let alone = Rounds::on(&Service::start(&empty, SLOTS)?, &pipe)?;
+    let mut alone = Figures::default();
+    let service = Service::start(LANDFALL, &empty, SLOTS)?;
+    Probe::start(&service, folder, 0..ROUNDS)?
+        .iter()
+        .try_for_each(|probe| probe.measure(&mut alone))?;
+    drop(service);
 
     println!("{size} tasks a day, {DAYS} days of synthetic history");
-    let began = Instant::now();
-    let service = Service::start(&project, SLOTS)?;
-    wait_until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
-    println!("From the start to the first forecast: {:.1?}", began.elapsed());
-    let Rounds { refreshes, delays, chains } = Rounds::on(&service, &pipe)?;
-
+    let baseline = match std::env::var("BASELINE") {
+        Ok(program) => Some(measure(&program, &project, &history)?.0),
+        Err(_) => None,
+    };
+    let (ours, service) = measure(LANDFALL, &project, &history)?;
     let mut targets = Targets::default();
-    let (median, worst) = median_and_worst(refreshes);
-    targets
-        .check(format!("A refresh: {median:.2} s, at worst {worst:.2} s (under 4)"), worst < 4.0);
-    let (median, worst) = median_and_worst(delays);
-    println!("From a failure to the forecast that shows it: {median:.2} s, at worst {worst:.2} s");
-    let (beside, alone) = (median_and_worst(chains).0, median_and_worst(alone.chains).0);
+    let mut compare = |name: &str, of: fn(&Figures) -> &Vec<f64>, limit: f64| {
+        let (median, worst) = median_and_worst(of(&ours));
+        let text = format!("{name}: {median:.2} s, at worst {worst:.2} s");
+        let Some((earlier, earlier_worst)) = baseline.as_ref().map(|own| median_and_worst(of(own)))
+        else {
+            return println!("{text}");
+        };
+        let text = format!("{text}; the baseline {earlier:.2} and {earlier_worst:.2} s");
+        targets.check(
+            format!("{text}; {:.2} of its median (at most {limit})", median / earlier),
+            median <= limit * earlier,
+        );
+    };
+    compare("A failure, to its forecast and alert", |own| &own.failures, 0.1);
+    compare("A refresh", |own| &own.refreshes, 0.5);
+    compare("A restart, to the first forecast", |own| &own.restarts, 0.2);
+    compare("An explanation", |own| &own.explanations, 0.1);
+    println!(
+        "A failure, to the forecast that simulates it: {:.2} s",
+        median_and_worst(&ours.simulated).0
+    );
+    let (beside, alone) = (median_and_worst(&ours.chains).0, median_and_worst(&alone.chains).0);
     let text =
         format!("A chain of {CHAIN} meanwhile: {beside:.2} s, in an empty project {alone:.2} s");
     targets.check(text + " (at most 1.5 times)", beside <= 1.5 * alone);
-    let peak = mebibytes(&service.process, "VmHWM")?;
-    targets.check(format!("Peak memory: {peak:.0} MiB (under 600)"), peak < 600.0);
+    baseline.inspect(|own| println!("The baseline's peak memory: {:.0} MiB", own.peak));
+    targets.check(format!("Peak memory: {:.0} MiB (at most 400)", ours.peak), ours.peak <= 400.0);
+
+    let (slowed, usual) =
+        (refresh_beside_a_question(&service, folder)?, median_and_worst(&ours.refreshes).1);
+    let text = format!("A refresh beside an explanation with remedies: {slowed:.2} s");
+    targets.check(text + " (at most 1.2 times the worst other)", slowed <= 1.2 * usual);
     Ok(targets.status())
 }
 
-/// `gate` fails when its pipe is written to. That starts a refresh, and a chain of tasks beside it.
-fn probe(pipe: &Path) -> String {
+/// Starts from an empty store, and returns the service still running.
+fn measure(program: &str, project: &Path, history: &Path) -> Result<(Figures, Service)> {
+    let (state, mut figures) = (project.join(".landfall"), Figures::default());
+    let _ = fs::remove_dir_all(&state);
+    run(&mut warehouse::import(program, project, history))?;
+    let start = || -> Result<(Service, f64)> {
+        let (began, service) = (Instant::now(), Service::start(program, project, SLOTS)?);
+        wait_until(|| Ok(forecast_metric(&service, "instances").ok()))?;
+        Ok((service, began.elapsed().as_secs_f64()))
+    };
+    // The first start publishes the project. Only the baseline saves no models.
+    if program == LANDFALL {
+        let (service, seconds) = start()?;
+        wait_until(|| Ok(state.join("models.cache").exists().then_some(())))?;
+        figures.peak = mebibytes(&service.process, "VmHWM")?;
+        println!("The first start, to the first forecast: {seconds:.1} s, {:.0} MiB", figures.peak);
+    } else {
+        let service = Service::start(program, project, SLOTS)?;
+        wait_until(|| Ok(service.first("workflows?limit=1")?.as_object().map(drop)))?;
+    }
+    let (service, seconds) = start()?;
+    figures.restarts.push(seconds);
+
+    wait_until_idle(&service)?;
+    for sla in slas(&service)?.iter().step_by(97).take(ROUNDS) {
+        let began = Instant::now();
+        explain(&service, sla, false)?;
+        figures.explanations.push(began.elapsed().as_secs_f64());
+    }
+    let probes = Probe::start(&service, project.parent().context("no folder")?, 0..ROUNDS)?;
+    probes.iter().try_for_each(|probe| probe.measure(&mut figures))?;
+    figures.peak = figures.peak.max(mebibytes(&service.process, "VmHWM")?);
+    Ok((figures, service))
+}
+
+/// Waits for the simulations that follow a first forecast, until a second has passed without any.
+fn wait_until_idle(service: &Service) -> Result<()> {
+    let ticks = || -> Result<u64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", service.process.id()))?;
+        Ok(stat.split(' ').skip(13).take(2).filter_map(|field| field.parse::<u64>().ok()).sum())
+    };
+    wait_until(|| {
+        let before = ticks()?;
+        sleep(Duration::from_secs(1));
+        Ok((ticks()? - before < 30).then_some(()))
+    })
+}
+
+/// The SLAs of one team, which fit one page.
+fn slas(service: &Service) -> Result<Vec<Value>> {
+    let page: Value =
+        service.request("/api/v1/forecast?sla=true&owner=bi&limit=1000", None)?.json()?;
+    page["items"].as_array().cloned().context("there is no forecast")
+}
+
+fn explain(service: &Service, sla: &Value, remedies: bool) -> Result<()> {
+    let [workflow, task] = ["workflow", "task"].map(|key| sla[key].as_str().unwrap_or_default());
+    let path = format!("/api/v1/explain?task={workflow}/{task}&remedies={remedies}");
+    service.request(&path, None)?.error_for_status()?.bytes()?;
+    Ok(())
+}
+
+fn refresh_beside_a_question(service: &Service, folder: &Path) -> Result<f64> {
+    let probe = &Probe::start(service, folder, ROUNDS..ROUNDS + 1)?[0];
+    let chance = |sla: &&Value| (sla["on_time_probability"].as_f64().unwrap_or(1.0) - 0.3).abs();
+    let (slas, mut figures) = (slas(service)?, Figures::default());
+    let at_risk =
+        slas.iter().min_by(|one, other| chance(one).total_cmp(&chance(other))).context("no SLA")?;
+    scope(|scope| {
+        let question = scope.spawn(|| explain(service, at_risk, true));
+        sleep(Duration::from_millis(500));
+        probe.measure(&mut figures)?;
+        anyhow::ensure!(!question.is_finished(), "the question ended before the refresh");
+        Ok(figures.refreshes[0])
+    })
+}
+
+fn workflow(folder: &Path, round: usize) -> String {
+    let gate = |name: &str| {
+        let pipe = folder.join(format!("{name}{round}"));
+        format!(
+            "  {name}: {{shell: 'read word < \"{}\"; exit 1'}}\n  \
+             after_{name}: {{shell: 'true', needs: [{name}], sla: {{within: 12h}}}}\n",
+            pipe.display()
+        )
+    };
     let link = |task| format!("  t{task}: {{shell: 'true', needs: [t{}]}}\n", task - 1);
+    let chain: String = (2..=CHAIN).map(link).collect();
     format!(
-        "tasks:
-  gate: {{shell: 'read word < \"{}\"; exit 1'}}
-  report: {{shell: 'true', needs: [gate], sla: {{within: 12h}}}}
-  t1: {{shell: 'true', needs: [gate], when: all_done}}
-{}",
-        pipe.display(),
-        (2..=CHAIN).map(link).collect::<String>()
+        "tasks:\n{}{}  t1: {{shell: 'true', needs: [a], when: all_done}}\n{chain}",
+        gate("a"),
+        gate("b")
     )
 }
 
-impl Rounds {
-    fn on(service: &Service, pipe: &Path) -> Result<Self> {
-        let mut rounds = Self::default();
-        for round in 0..ROUNDS {
-            let trigger = || service.request("/api/v1/workflows/probe/runs", Some(json!({})));
-            let run = wait_until(|| Ok(trigger()?.json::<Value>()?["id"].as_i64()))?;
-            let probability = || -> Result<Option<f64>> {
-                // Each poll scans all rows, and competes with the refresh for CPU.
-                sleep(Duration::from_millis(100));
-                let page = service.request("/api/v1/forecast?workflow=probe&sla=true", None)?;
-                let page: Value = page.json()?;
-                let (mut rows, label) =
-                    (page["items"].as_array().into_iter().flatten(), run.to_string());
-                Ok(rows
-                    .find(|row| row["run"] == label)
-                    .and_then(|row| row["on_time_probability"].as_f64()))
+impl<'a> Probe<'a> {
+    /// Returns once the forecast has the runs.
+    fn start(
+        service: &'a Service,
+        folder: &'a Path,
+        rounds: std::ops::Range<usize>,
+    ) -> Result<Vec<Self>> {
+        let probes = rounds.map(|round| {
+            let trigger = || {
+                service.request(&format!("/api/v1/workflows/probe{round}/runs"), Some(json!({})))
             };
-            wait_until(|| Ok(probability()?.filter(|&probability| probability > 0.0)))?;
-            // The first round fails just after a refresh, which is the worst moment.
-            sleep(Duration::from_millis(300) * round);
-            fs::write(pipe, "fail\n")?;
-            let since =
-                |failed: Timestamp, then: Timestamp| then.duration_since(failed).as_secs_f64();
-            let failed = Timestamp::now();
-            wait_until(|| Ok(probability()?.filter(|&probability| probability == 0.0)))?;
-            rounds.delays.push(since(failed, Timestamp::now()));
-            let metrics = service.request("/metrics", None)?.text()?;
-            let took = metrics
-                .lines()
-                .find_map(|line| line.strip_prefix("landfall_forecast_duration_seconds "));
-            rounds.refreshes.push(took.context("no forecast was timed")?.parse()?);
-            let ended = wait_until(|| {
-                let run: Value = service.request(&format!("/api/v1/runs/{run}"), None)?.json()?;
-                Ok(run["ended_at"].as_str().map(str::parse).transpose()?)
-            })?;
-            rounds.chains.push(since(failed, ended));
+            let run = wait_until(|| Ok(trigger()?.json::<Value>()?["id"].as_i64()))?;
+            Ok(Self { service, folder, round, run })
+        });
+        let probes = probes.collect::<Result<Vec<_>>>()?;
+        for probe in &probes {
+            wait_until(|| Ok(probe.forecast("b")?["items"][0]["on_time_probability"].as_f64()))?;
         }
-        Ok(rounds)
+        Ok(probes)
     }
-}
 
-fn median_and_worst(mut values: Vec<f64>) -> (f64, f64) {
-    values.sort_by(f64::total_cmp);
-    (values[values.len() / 2], values[values.len() - 1])
+    /// The second gate fails as soon as the first has shown, which is the worst moment: a refresh
+    /// has just begun or, in the baseline, just ended.
+    fn measure(&self, figures: &mut Figures) -> Result<()> {
+        let (first, mut began) = (Timestamp::now(), Instant::now());
+        for gate in ["a", "b"] {
+            began = Instant::now();
+            fs::write(self.folder.join(format!("{gate}{}", self.round)), "fail\n")?;
+            wait_until(|| {
+                Ok((self.forecast(gate)?["items"][0]["on_time_probability"] == 0.0).then_some(()))
+            })?;
+            let alerts = format!(
+                "alerts?alertname=SlaAtRisk&workflow=probe{}&task=after_{gate}&limit=1",
+                self.round
+            );
+            wait_until(|| Ok(self.service.first(&alerts)?.as_object().map(drop)))?;
+            figures.failures.push(began.elapsed().as_secs_f64());
+        }
+        wait_until(|| Ok((self.forecast("b")?["provisional"] != true).then_some(())))?;
+        figures.simulated.push(began.elapsed().as_secs_f64());
+        figures.refreshes.push(forecast_metric(self.service, "duration_seconds")?);
+        let ended: Timestamp = wait_until(|| {
+            let run: Value =
+                self.service.request(&format!("/api/v1/runs/{}", self.run), None)?.json()?;
+            Ok(run["ended_at"].as_str().map(str::parse).transpose()?)
+        })?;
+        figures.chains.push(ended.duration_since(first).as_secs_f64());
+        Ok(())
+    }
+
+    fn forecast(&self, gate: &str) -> Result<Value> {
+        let path = format!("/api/v1/forecast?workflow=probe{}&task=after_{gate}", self.round);
+        Ok(self.service.request(&path, None)?.json()?)
+    }
 }

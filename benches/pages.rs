@@ -14,7 +14,7 @@ use jiff::tz::TimeZone;
 use landfall_model::time::Millis;
 use serde_json::{Value, json};
 
-use service::{Service, mebibytes, wait_until};
+use service::{LANDFALL, Service, mebibytes, wait_until};
 
 const DAYS: &str = "7";
 const ROUNDS: usize = 9;
@@ -31,8 +31,8 @@ fn main() -> Result<()> {
         let path = file?.path();
         fs::write(&path, format!("start: {night}\ncatch_up: all\n{}", fs::read_to_string(&path)?))?;
     }
-    warehouse::run(&mut warehouse::import(&project, &history))?;
-    let service = Service::start(&project, &[])?;
+    warehouse::run(&mut warehouse::import(LANDFALL, &project, &history))?;
+    let service = Service::start(LANDFALL, &project, &[])?;
     let first = |list: &str| service.first(list);
     wait_until(|| {
         sleep(Duration::from_secs(2));
@@ -78,7 +78,9 @@ fn main() -> Result<()> {
     println!("{:56} {estimate:.0?}", "a task's estimate");
     let explanation = time(&format!("/api/v1/explain?task={workflow}/{task}&remedies=false"));
     println!("{:56} {explanation:.0?}", "an explanation, without remedies");
-    println!("The service's peak memory was {:.0} MiB.", mebibytes(&service.process, "VmHWM")?);
+    let peak = mebibytes(&service.process, "VmHWM")?;
+    println!("The service's peak memory was {peak:.0} MiB.");
     ensure!(slowest < LIMIT, "a page took {slowest:.0?}, and may take {LIMIT:?}");
+    ensure!(peak <= 400.0, "the service may take 400 MiB");
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! How time and memory grow from 7,000 to 70,000 tasks a day, on the synthetic warehouse.
 //!
-//!     cargo bench --bench scale
+//!     [BASELINE=path/to/landfall] cargo bench --bench scale
+//!
+//! With `BASELINE`, a build of the release 99e15cf, it also compares the two programs' imports.
 
 mod service;
 mod targets;
@@ -19,13 +21,15 @@ use targets::Targets;
 const DAYS: &str = "10";
 /// Each step, with the allowed growth factor of its time. Memory uses the first step's factor.
 const STEPS: [(&str, f64); 4] =
-    [("validate", 13.0), ("start-up", 13.0), ("import", 13.0), ("forecast", 25.0)];
+    [("validate", 13.0), ("start-up", 13.0), ("import", 13.0), ("forecast", 12.0)];
 
 /// Seconds and peak MiB.
 type Cost = [f64; 2];
 
 fn main() -> Result<ExitCode> {
-    let (small, large, mut targets) = (costs("7000")?, costs("70000")?, Targets::default());
+    let mut targets = Targets::default();
+    let (small, _) = costs("7000", None)?;
+    let (large, baseline) = costs("70000", std::env::var("BASELINE").ok())?;
     println!("From 7,000 to 70,000 tasks a day, with {DAYS} days of synthetic history");
     for (((step, limit), small), large) in STEPS.into_iter().zip(small).zip(large) {
         for (part, (unit, limit)) in [("s", limit), ("MiB", STEPS[0].1)].into_iter().enumerate() {
@@ -35,11 +39,16 @@ fn main() -> Result<ExitCode> {
             targets.check(format!("{text} (at most {limit})"), large / small <= limit);
         }
     }
+    if let Some([seconds, _]) = baseline {
+        let share = large[2][0] / seconds;
+        let text = format!("import: {share:.2} of the baseline's {seconds:.1} s (at most 0.25)");
+        targets.check(text, share <= 0.25);
+    }
     Ok(targets.status())
 }
 
-/// Returns each step's best cost of three tries.
-fn costs(size: &str) -> Result<[Cost; 4]> {
+/// Returns each step's best cost of three tries, and the cost of the baseline's import.
+fn costs(size: &str, baseline: Option<String>) -> Result<([Cost; 4], Option<Cost>)> {
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let [project, history] = ["night", "past.csv"].map(|name| scratch.path().join(name));
     warehouse::make(&project, &history, size, DAYS)?;
@@ -60,7 +69,7 @@ fn costs(size: &str) -> Result<[Cost; 4]> {
         let costs = [
             cost(Command::new(LANDFALL).arg("validate").arg(&project))?,
             start_up(&project)?,
-            cost(&mut warehouse::import(&project, &history))?,
+            cost(&mut warehouse::import(LANDFALL, &project, &history))?,
             cost(&mut forecast)?,
         ];
         for (best, cost) in best.as_flattened_mut().iter_mut().zip(costs.as_flattened()) {
@@ -68,7 +77,8 @@ fn costs(size: &str) -> Result<[Cost; 4]> {
         }
         std::fs::remove_dir_all(project.join(".landfall"))?;
     }
-    Ok(best)
+    let import = |program: String| cost(&mut warehouse::import(&program, &project, &history));
+    Ok((best, baseline.map(import).transpose()?))
 }
 
 fn cost(command: &mut Command) -> Result<Cost> {
@@ -85,7 +95,7 @@ fn cost(command: &mut Command) -> Result<Cost> {
 /// Measures a cold start, until the project is published and its workflows are served.
 fn start_up(project: &Path) -> Result<Cost> {
     let began = Instant::now();
-    let service = Service::start(project, &[])?;
+    let service = Service::start(LANDFALL, project, &[])?;
     wait_until(|| Ok(service.first("workflows?limit=1")?.as_object().map(drop)))?;
     Ok([began.elapsed().as_secs_f64(), mebibytes(&service.process, "VmHWM")?])
 }

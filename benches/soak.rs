@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::net::TcpListener;
 
-use service::{Service, mebibytes, wait_until};
+use service::{LANDFALL, Service, mebibytes, wait_until};
 use targets::Targets;
 
 const PAUSE: Duration = Duration::from_secs(5);
@@ -56,7 +56,7 @@ fn main() -> Result<ExitCode> {
     write_project(folder.path(), &listener.local_addr()?.to_string(), minutes)?;
     let count = async || _ = MESSAGES.fetch_add(1, Ordering::Relaxed);
     runtime.spawn(axum::serve(listener, axum::routing::post(count)).into_future());
-    let service = Service::start(folder.path(), &[])?;
+    let service = Service::start(LANDFALL, folder.path(), &[])?;
     wait_until(|| Ok(service.first("forecast?limit=1")?.as_object().map(drop)))?;
 
     let (began, mut samples) = (Instant::now(), Vec::new());

@@ -58,7 +58,7 @@ fn main() -> ExitCode {
         );
     }
     for (name, sink, script, limit) in [
-        ("PostgreSQL", &postgres, PIPE_TO_POSTGRES, 1.5),
+        ("PostgreSQL", &postgres, PIPE_TO_POSTGRES, 1.0),
         ("ClickHouse", &clickhouse, PIPE_TO_CLICKHOUSE, 1.3),
     ] {
         let (mut ours, mut pipe) = (Vec::new(), Vec::new());

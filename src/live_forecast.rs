@@ -14,6 +14,7 @@ use reqwest::Method;
 use crate::client::Client;
 use crate::failure::Failure;
 use crate::prediction_text::{Clock, effect_on_slas};
+use crate::project_folder::pluralize;
 
 pub struct LiveForecast {
     pub as_of: Moment,
@@ -35,10 +36,15 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
     }
     let first: ForecastPage =
         client.fetch(client.request(Method::GET, &["forecast"]).query(&[("limit", 1)]))?;
-    for ForecastStop { workflow, at } in first.stops_short {
+    if let Some(ForecastStop { workflow, at }) = first.stops_short.iter().min_by_key(|own| &own.at)
+    {
+        let others = match first.stops_short.len() - 1 {
+            0 => String::new(),
+            count => format!(". The same holds for {}", pluralize(count, "other workflow")),
+        };
         eprintln!(
             "warning: the forecast of `{workflow}` stops at {at}, since it has too many ticks; \
-             later ones are forecast only where another workflow needs them"
+             later ones are forecast only where another workflow needs them{others}"
         );
     }
     let zone = TimeZone::get(&status.timezone)?;

@@ -21,9 +21,9 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn start(project: &Path, options: &[&str]) -> Result<Self> {
+    pub fn start(program: &str, project: &Path, options: &[&str]) -> Result<Self> {
         let http = Client::builder().no_proxy().timeout(Duration::from_mins(5)).build()?;
-        let mut serve = Command::new(LANDFALL);
+        let mut serve = Command::new(program);
         serve.arg("serve").arg(project).args(["--listen", "127.0.0.1:0"]).args(options);
         // Cargo's library path would slow the start of each task.
         let process = serve.env_remove("LD_LIBRARY_PATH").stderr(Stdio::null()).spawn()?;

@@ -6,8 +6,6 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::service::LANDFALL;
-
 /// Writes the project, and moves its history to `history`.
 pub fn make(project: &Path, history: &Path, tasks: &str, days: &str) -> Result<()> {
     let tool = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/tools/warehouse.py");
@@ -16,8 +14,8 @@ pub fn make(project: &Path, history: &Path, tasks: &str, days: &str) -> Result<(
     Ok(fs::rename(project.join("history.csv"), history)?)
 }
 
-pub fn import(project: &Path, history: &Path) -> Command {
-    let mut import = Command::new(LANDFALL);
+pub fn import(program: &str, project: &Path, history: &Path) -> Command {
+    let mut import = Command::new(program);
     import.arg("import").arg(project).arg("--history").arg(history);
     import
 }

@@ -16,7 +16,7 @@ use crate::service_options::{Database, with_store};
 use crate::{history_file, project_folder};
 
 /// Bounds the memory beyond that of the history itself.
-const BATCH_SIZE: usize = 200_000;
+const BATCH_SIZE: usize = 100_000;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -39,7 +39,8 @@ pub fn run(Arguments { directory, history, source, database }: Arguments) -> Res
     if let Some(project) = project.filter(|project| project.settings.sources.is_empty()) {
         history_file::warn_unknown_tasks(&unmatched_names(&history, &project.definitions));
     }
-    let (mut rows, mut read, mut added) = (history.rows().map(stored).peekable(), 0, 0);
+    // In the order of the store's key, each page is written once.
+    let (mut rows, mut read, mut added) = (history.rows_by_workflow().map(stored).peekable(), 0, 0);
     with_store(&database.location(&directory)?, async |store| {
         while rows.peek().is_some() {
             let rows: Vec<PastAttempt> = rows.by_ref().take(BATCH_SIZE).collect();

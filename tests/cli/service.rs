@@ -31,6 +31,7 @@ pub mod fixture;
 mod inbox;
 mod job_events;
 mod kubernetes;
+mod large_forecasts;
 mod marks;
 mod operations;
 pub mod process;

@@ -115,7 +115,9 @@ impl Statement {
             Value::Integer(number) => query.bind(number),
             Value::Real(number) => query.bind(number),
             // PostgreSQL rejects NUL in text, and a failed write would stall the leader.
-            Value::Text(text) => query.bind(text.map(|text| text.replace('\0', "\u{FFFD}"))),
+            Value::Text(text) => query.bind(text.map(|text| {
+                if text.contains('\0') { text.replace('\0', "\u{FFFD}") } else { text }
+            })),
             Value::Bytes(bytes) => query.bind(bytes),
         })
     }
@@ -141,20 +143,29 @@ pub(crate) async fn insert_with<R: Record + Sync>(
 ) -> Result<u64> {
     let columns: Vec<&str> =
         shared.iter().map(|column| column.0).chain(R::COLUMNS.to_vec()).collect();
-    let (mut rest, mut changed) = (records, 0);
-    while !rest.is_empty() {
-        let (group, later) = rest.split_at(if rest.len() < BATCH_SIZE { 1 } else { BATCH_SIZE });
-        let (mut rows, mut values) = (Vec::new(), Vec::new());
-        for record in group {
-            let placeholders =
-                (1..=columns.len()).map(|column| format!("${}", values.len() + column));
-            rows.push(format!("({})", placeholders.collect::<Vec<_>>().join(", ")));
-            values.extend(shared.iter().map(|column| column.1.clone()).chain(record.values()));
+    // SQLite finds a numbered parameter by searching them all, which is quadratic in a batch.
+    let is_numbered = connection.backend_name() != "SQLite";
+    let text = |rows: usize| {
+        let placeholder =
+            |number: usize| if is_numbered { format!("${}", number + 1) } else { "?".to_owned() };
+        let rows = (0..rows).map(|row| {
+            let numbers = row * columns.len()..(row + 1) * columns.len();
+            format!("({})", Vec::from_iter(numbers.map(placeholder)).join(", "))
+        });
+        let (columns, rows) = (columns.join(", "), Vec::from_iter(rows).join(", "));
+        format!("INSERT INTO {table} ({columns}) VALUES {rows} {conflict}")
+    };
+    let (batched, rest) = records.split_at(records.len() - records.len() % BATCH_SIZE);
+    let mut changed = 0;
+    for (records, size) in [(batched, BATCH_SIZE), (rest, 1)] {
+        let Some(text) = (!records.is_empty()).then(|| text(size)) else { continue };
+        for group in records.chunks(size) {
+            let mut values = Vec::with_capacity(size * columns.len());
+            for record in group {
+                values.extend(shared.iter().map(|column| column.1.clone()).chain(record.values()));
+            }
+            changed += Statement::new(&text, values).run(&mut *connection).await?;
         }
-        let (columns, rows) = (columns.join(", "), rows.join(", "));
-        let text = format!("INSERT INTO {table} ({columns}) VALUES {rows} {conflict}");
-        changed += Statement::new(text, values).run(&mut *connection).await?;
-        rest = later;
     }
     Ok(changed)
 }

@@ -190,6 +190,16 @@ impl Store {
         sql!(text, since, until).all(&self.reader).await
     }
 
+    /// Returns the id, start and end of the last attempt that had ended by `until`.
+    pub async fn last_attempt_ended_by(
+        &self,
+        until: Moment,
+    ) -> Result<Option<(i64, Moment, Moment)>> {
+        let text = "SELECT id, started_at, ended_at FROM attempts WHERE ended_at <= $1
+                    ORDER BY ended_at DESC, id DESC LIMIT 1";
+        sql!(text, until).first(&self.reader).await
+    }
+
     /// When rows were last imported, or a source last reported attempts that had ended long before.
     pub async fn last_import(&self) -> Result<Option<Moment>> {
         let text = "SELECT max(at) FROM (SELECT max(imported_at) AS at FROM imported_attempts

@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 
 use landfall_model::state::InstanceState;
-use landfall_model::time::Moment;
+use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::table_graph;
 use landfall_scheduler::workflow::When;
+use rayon::prelude::*;
 
 use crate::input::SimulationInput;
+use crate::load::Load;
 use crate::model::Models;
 use crate::normal::P90;
 use crate::row::Row;
 pub use crate::sampling::{SampleBudget, Sampling, TooManySamples};
-use crate::simulation::{FailureProbabilities, Setup, Summaries, Summary, Tables, simulate};
+use crate::simulation::{FailureProbabilities, Samples, Setup, Subject, Summary, Tables};
 use crate::simulator::Simulator;
 
 /// Above this many instances, the simulation without failures uses a quarter of the samples.
@@ -56,87 +58,124 @@ impl Forecast {
 
 impl Simulator<'_> {
     pub fn forecast(&self) -> Forecast {
-        let (input, plan, tables, samples) =
-            (self.input, self.input.plan(), &self.tables, self.samples);
-        let priorities = self.ranks.priorities();
-        let setup = |succeed| Setup { last_attempts_succeed: succeed, ..self.setup() };
-        let subjects = subjects(input);
-        let sampled = simulate(&setup(false), samples);
-        // A long chain of flaky tasks may succeed in too few samples to estimate its times. Those
-        // rows use a second simulation, in which last attempts never fail.
-        let rare = |summary: Summary| (summary.happened as usize) * 4 < samples;
-        let is_large = plan.instance_count() > LARGE_INPUT_INSTANCES;
-        let no_failure_samples = if is_large { samples.div_ceil(4) } else { samples };
-        let certain_to_fail = certain_to_fail(input, tables);
-        let no_failure = (subjects.iter())
-            .any(|&(run, instance)| {
-                let cannot_succeed = match instance {
-                    Some(instance) => certain_to_fail[instance.index()],
-                    None => {
-                        plan.instances_of(run).any(|instance| certain_to_fail[instance.index()])
-                    }
-                };
-                !cannot_succeed && rare(end_of(&sampled, run, instance))
-            })
-            .then(|| simulate(&setup(true), no_failure_samples));
-        let best = |read: &dyn Fn(&Summaries) -> Summary| {
-            let (usual, no_failure) = (read(&sampled), no_failure.as_ref().map(read));
-            no_failure
-                .filter(|summary| rare(usual) && summary.happened > usual.happened)
-                .unwrap_or(usual)
-                .quantiles
-        };
-        let failure_probabilities = subjects.iter().map(|(_, subject)| {
-            subject.map(|instance| tables.failure_probabilities(input, instance))
-        });
-        let failure_probabilities: Vec<FailureProbabilities> =
-            failure_probabilities.map(Option::unwrap_or_default).collect();
+        self.forecast_and(|_, _| ()).0
+    }
+
+    /// Also forecasts the load up to the last expected end, from the same samples.
+    pub fn forecast_with_load(&self) -> (Forecast, Load) {
+        self.forecast_and(|samples, ends| {
+            let ends = ends.iter().filter_map(|end| Some(end.quantiles?[1] - self.input.as_of));
+            self.load(samples, ends.fold(Millis::minutes(1), Millis::max).min(Millis::days(1)))
+        })
+    }
+
+    /// `read` gets the samples and the rows' ends. The samples are freed before rows are built.
+    fn forecast_and<T>(&self, read: impl FnOnce(&Samples<'_>, &[Summary]) -> T) -> (Forecast, T) {
+        let (input, plan, tables) = (self.input, self.input.plan(), &self.tables);
+        let failed_subjects =
+            Vec::from_iter(input.open_slas().filter(|&own| input.has_failed(own)));
+        let mut subjects = subjects(input);
+        let unfinished = subjects.len();
+        subjects.extend(
+            failed_subjects.iter().map(|&instance| (plan.run_of(instance), Some(instance))),
+        );
+
+        let samples = Samples::of(&self.setup(), self.samples);
+        let mut ends = samples.ends(&subjects);
+        let mut starts = samples.starts(&subjects, &ends);
+        let is_simulated =
+            |own: &InstanceId| tables.arrival(*own).is_some() || tables.member(*own).is_some();
+        let simulated =
+            Vec::from_iter(subjects.iter().filter_map(|own| own.1).filter(is_simulated));
+        let lengths: HashMap<_, _> =
+            simulated.iter().copied().zip(samples.lengths(&simulated)).collect();
+        let result = read(&samples, &ends[..unfinished]);
+        drop(samples);
+        self.improve_rare_times(&subjects, unfinished, &mut starts, &mut ends);
+
         let (mend_by, guessed) = (self.mend_by(), guessed(input, self.models));
-        let row = |run, instance: Option<InstanceId>| {
+        let priorities = self.ranks.priorities();
+        let failure_probabilities = subjects[..unfinished].par_iter().map(|(_, subject)| {
+            subject
+                .map(|instance| tables.failure_probabilities(input, instance))
+                .unwrap_or_default()
+        });
+        let failure_probabilities: Vec<FailureProbabilities> = failure_probabilities.collect();
+        let rows = subjects.par_iter().enumerate().map(|(index, &(run, instance))| {
             let mut row = blank_row(input, run, instance);
-            row.end = best(&|summaries| end_of(summaries, run, instance));
+            row.end = ends[index].quantiles;
             let Some(instance) = instance else {
                 row.is_guess = plan.instances_of(run).any(|instance| guessed[instance.index()]);
                 return row;
             };
             row.start = match input.dispatcher.progress(instance) {
                 Progress::Running { since, .. } => Some(since),
-                _ => best(&|summaries| summaries.start(instance)).map(|[_, median, _]| median),
+                _ => starts[index].quantiles.map(|[_, median, _]| median),
             };
             row.is_guess = guessed[instance.index()];
             row.is_waiting_for_arrival = tables.arrival(instance).is_some();
-            let is_simulated = row.is_waiting_for_arrival || tables.member(instance).is_some();
-            row.duration = sampled.length(instance).filter(|_| is_simulated).or_else(|| {
+            row.duration = lengths.get(&instance).copied().flatten().or_else(|| {
                 let duration = tables.duration(input, instance);
                 Some([-P90, 0.0, P90].map(|score| duration.at(score).into()))
             });
             row.on_time_probability =
-                row.deadline.map(|_| f64::from(sampled.end(instance).on_time) / samples as f64);
+                row.deadline.map(|_| f64::from(ends[index].on_time) / self.samples as f64);
             row.mend_by = mend_by.get(&instance).copied();
+            if let Some(failure) = failure_probabilities.get(index) {
+                (row.failure_probability, row.priority) =
+                    (Some(failure.any()), Some(priorities[instance.index()]));
+            }
             row
-        };
-        let rows =
-            subjects.iter().zip(&failure_probabilities).map(|(&(run, instance), failure)| Row {
-                failure_probability: instance.map(|_| failure.any()),
-                priority: instance.map(|instance| priorities[instance.index()]),
-                ..row(run, instance)
-            });
-        let failed = input.open_slas().filter(|&instance| input.has_failed(instance));
-        let failed_subjects: Vec<_> = failed.collect();
-        let failed_slas = failed_subjects
-            .iter()
-            .map(|&instance| row(plan.run_of(instance), Some(instance)))
-            .collect();
-        let rows = rows.collect();
-        let latest_starts = self.latest.moments.clone();
-        Forecast {
+        });
+        let mut rows: Vec<Row> = rows.collect();
+        subjects.truncate(unfinished);
+        let forecast = Forecast {
+            failed_slas: rows.split_off(unfinished),
             rows,
             subjects,
-            failed_slas,
             failed_subjects,
-            latest_starts,
-            samples: samples as u32,
+            latest_starts: self.latest.moments.clone(),
+            samples: self.samples as u32,
             failure_probabilities,
+        };
+        (forecast, result)
+    }
+
+    /// A long chain of flaky tasks may succeed in too few samples to estimate its times. Those use a
+    /// second simulation, in which last attempts never fail. The first `unfinished` subjects decide
+    /// whether that is needed.
+    fn improve_rare_times(
+        &self,
+        subjects: &[Subject],
+        unfinished: usize,
+        starts: &mut [Summary],
+        ends: &mut [Summary],
+    ) {
+        let plan = self.input.plan();
+        let is_rare = |summary: &Summary| (summary.happened as usize) * 4 < self.samples;
+        let rare = Vec::from_iter((0..subjects.len()).filter(|&index| is_rare(&ends[index])));
+        let certain_to_fail = certain_to_fail(self.input, &self.tables);
+        let can_succeed = |&index: &usize| match subjects[index] {
+            (_, Some(instance)) => !certain_to_fail[instance.index()],
+            (run, None) => {
+                plan.instances_of(run).all(|instance| !certain_to_fail[instance.index()])
+            }
+        };
+        if !rare.iter().filter(|&&index| index < unfinished).any(can_succeed) {
+            return;
+        }
+        let is_large = plan.instance_count() > LARGE_INPUT_INSTANCES;
+        let count = if is_large { self.samples.div_ceil(4) } else { self.samples };
+        let samples = Samples::of(&Setup { last_attempts_succeed: true, ..self.setup() }, count);
+        let subjects = Vec::from_iter(rare.iter().map(|&index| subjects[index]));
+        let better_ends = samples.ends(&subjects);
+        let better_starts = samples.starts(&subjects, &better_ends);
+        for (summaries, better) in [(starts, better_starts), (ends, better_ends)] {
+            for (&index, better) in rare.iter().zip(better) {
+                if is_rare(&summaries[index]) && better.happened > summaries[index].happened {
+                    summaries[index].quantiles = better.quantiles;
+                }
+            }
         }
     }
 }
@@ -159,11 +198,7 @@ fn blank_row(input: &SimulationInput<'_>, run: RunId, instance: Option<InstanceI
     }
 }
 
-fn end_of(summaries: &Summaries, run: RunId, instance: Option<InstanceId>) -> Summary {
-    instance.map_or_else(|| summaries.run_end(run), |instance| summaries.end(instance))
-}
-
-fn subjects(input: &SimulationInput<'_>) -> Vec<(RunId, Option<InstanceId>)> {
+fn subjects(input: &SimulationInput<'_>) -> Vec<Subject> {
     let plan = input.plan();
     let mut runs: Vec<RunId> = plan.runs().filter(|run| input.runs[run.index()].reported).collect();
     runs.sort_by_key(|run| (plan.tick(*run), &input.runs[run.index()].workflow));

@@ -1,14 +1,14 @@
 //! Maps the old names of renamed workflows and tasks to their current names.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use landfall_scheduler::workflow::Definitions;
 
 /// All of a project's `renamed_from`. A current name takes precedence over a former one.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct FormerNames {
-    workflows: HashMap<String, String>,
-    tasks: HashMap<(String, String), (String, String)>,
+    workflows: BTreeMap<String, String>,
+    tasks: BTreeMap<(String, String), (String, String)>,
 }
 
 impl FormerNames {

@@ -30,6 +30,16 @@ pub struct SimulationInput<'a> {
     pub instances: Vec<InputInstance<'a>>,
     /// Known causes of failure, which override the statistics.
     pub failure_causes: Vec<KnownFailureCause>,
+    pub unplanned: Vec<UnplannedTicks>,
+}
+
+/// Ticks that the plan leaves out, and which count only as load.
+#[derive(Clone, Debug)]
+pub struct UnplannedTicks {
+    /// A run of the same workflow that is in the plan.
+    pub like: RunId,
+    /// In ascending order.
+    pub ticks: Vec<Moment>,
 }
 
 /// A condition that, if true, fails every running and future attempt of some instances.
@@ -148,6 +158,7 @@ impl<'a> SimulationInput<'a> {
             runs,
             instances,
             failure_causes: Vec::new(),
+            unplanned: Vec::new(),
         }
     }
 

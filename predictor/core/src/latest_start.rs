@@ -44,7 +44,7 @@ impl LatestStarts {
                     Some(_) => tables.durations[instance.index()].median(),
                     None => tables.duration(input, instance).at(P90),
                 };
-                let delay = tables.delays[instance.index()].median();
+                let delay = tables.delay(instance).median();
                 (latest_end - Millis::from_seconds((duration + delay).into()), sla)
             });
         }

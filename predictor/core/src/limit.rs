@@ -1,6 +1,6 @@
 //! A pool or a queue, by name.
 
-use landfall_scheduler::plan::{InstanceId, Plan};
+use landfall_scheduler::plan::{InstanceId, LimitId, Plan};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -15,9 +15,14 @@ pub enum Limit {
 impl Limit {
     /// The limits of an instance, each with its size and the slots that the instance takes.
     pub(crate) fn of(plan: &Plan, instance: InstanceId) -> impl Iterator<Item = (Self, u32, u32)> {
-        let pools = plan.pools_of(instance).iter().map(|&(pool, taken)| (plan.pool(pool), taken));
-        let pools = pools.map(|(pool, taken)| (Self::Pool(pool.name.clone()), pool.slots, taken));
-        let queue = plan.queue_of(instance).map(|queue| plan.queue(queue));
-        pools.chain(queue.map(|queue| (Self::Queue(queue.name.clone()), queue.slots, 1)))
+        plan.limits_of(instance)
+            .map(|(id, taken)| (Self::named(plan, id), plan.limit(id).slots, taken))
+    }
+
+    pub(crate) fn named(plan: &Plan, id: LimitId) -> Self {
+        match id {
+            LimitId::Pool(pool) => Self::Pool(plan.pool(pool).name.clone()),
+            LimitId::Queue(queue) => Self::Queue(plan.queue(queue).name.clone()),
+        }
     }
 }

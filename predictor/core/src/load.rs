@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::limit::Limit;
-use crate::simulation::{SampleResult, map_samples};
+use crate::simulation::{Loaded, SampleTimes, Samples};
 use crate::simulator::Simulator;
 
 /// A pool's load is a sum over many tasks, so a few samples estimate its mean well.
@@ -37,23 +38,37 @@ pub struct Series {
 
 impl Simulator<'_> {
     /// Forecasts the load from now until `horizon`.
-    pub fn load(&self, horizon: Millis) -> Load {
+    pub(crate) fn load(&self, samples: &Samples<'_>, horizon: Millis) -> Load {
         let (input, plan) = (self.input, self.input.plan());
-        let open: Vec<InstanceId> =
-            plan.instances().filter(|&instance| input.is_unfinished(instance)).collect();
-        let mut series_indices = BTreeMap::new();
-        let mut uses = Vec::new();
-        for &instance in &open {
-            for (limit, size, taken) in Limit::of(plan, instance) {
-                let next = series_indices.len();
-                let index = *series_indices.entry((limit, size)).or_insert(next);
+        let (mut series_indices, mut by_id, mut uses) =
+            (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        for instance in plan.instances().filter(|&instance| input.is_unfinished(instance)) {
+            for (id, taken) in plan.limits_of(instance) {
+                let (size, next) = (plan.limit(id).slots, series_indices.len());
+                let index = *by_id.entry(id).or_insert_with(|| {
+                    *series_indices.entry((Limit::named(plan, id), size)).or_insert(next)
+                });
                 uses.push((instance, index, taken as f32, size.max(1) as f32));
             }
         }
         let step = Millis((horizon.0 / STEPS as i64).max(1));
-        let samples = map_samples(&self.setup(), SAMPLES, |sample| {
-            let mut sums = vec![[[0.0; STEPS]; 2]; series_indices.len()];
-            let at = |moment: Moment| (moment - input.as_of).0 as f32 / step.0 as f32;
+        let at = |moment: Moment| (moment - input.as_of).0 as f32 / step.0 as f32;
+        let mut unplanned = vec![[[0.0; STEPS]; 2]; series_indices.len()];
+        for change in &self.tables.unplanned {
+            if let Loaded::Limit(id) = change.loaded
+                && let Some(&index) = by_id.get(&id)
+            {
+                spread(
+                    &mut unplanned[index][0],
+                    at(change.at),
+                    STEPS as f32,
+                    change.after - change.before,
+                );
+            }
+        }
+        let samples = Vec::from_iter(samples.with_starts().take(SAMPLES));
+        let samples = samples.par_iter().map(|sample| {
+            let mut sums = unplanned.clone();
             for &(instance, index, slots, _) in &uses {
                 if let Some((start, end)) = sample.start(instance).zip(sample.end(instance)) {
                     spread(&mut sums[index][0], at(start), at(end), slots);
@@ -73,9 +88,11 @@ impl Simulator<'_> {
             }
             sums
         });
+        let samples: Vec<_> = samples.collect();
         let series = series_indices.into_iter().map(|((limit, slots), index)| {
             let mean = |kind: usize, step: usize| {
-                samples.iter().map(|sums| sums[index][kind][step]).sum::<f32>() / SAMPLES as f32
+                samples.iter().map(|sums| sums[index][kind][step]).sum::<f32>()
+                    / samples.len() as f32
             };
             Series {
                 limit,
@@ -87,7 +104,7 @@ impl Simulator<'_> {
         Load { from: input.as_of, step, series: series.collect() }
     }
 
-    fn ready(&self, sample: &SampleResult<'_>, instance: InstanceId) -> Moment {
+    fn ready(&self, sample: &SampleTimes<'_>, instance: InstanceId) -> Moment {
         let plan = self.input.plan();
         let due = match self.input.dispatcher.progress(instance) {
             Progress::Waiting { not_before, .. } => not_before,

@@ -40,7 +40,9 @@ impl Simulator<'_> {
 
     /// Mends everything at `at`, and moves that time by each SLA's margin.
     fn latest_repairs(&self, slas: &[HeldUpSla], at: Moment) -> HashMap<InstanceId, Moment> {
-        let setup = Setup { mended_at: Some(at), last_attempts_succeed: true, ..self.setup() };
+        let targets = &Vec::from_iter(slas.iter().map(|sla| sla.instance));
+        let setup =
+            Setup { mended_at: Some(at), targets, last_attempts_succeed: true, ..self.setup() };
         let samples = map_samples(&setup, SAMPLES, |sample| {
             slas.iter().map(|sla| sample.end(sla.instance)).collect::<Vec<_>>()
         });

@@ -2,7 +2,7 @@
 
 use crate::input::SimulationInput;
 
-/// The most samples times instances in one forecast. Each takes 8 bytes.
+/// The most samples times instances in one forecast. Each takes up to 8 bytes.
 pub const MAX_SAMPLED_INSTANCES: usize = 500_000_000;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,7 +23,11 @@ pub struct SampleBudget {
 
 impl SampleBudget {
     pub fn samples(self, input: &SimulationInput<'_>) -> usize {
-        (self.work / input.plan().instance_count().max(1)).clamp(self.min, self.max)
+        self.samples_of(input.plan().instance_count())
+    }
+
+    pub(crate) fn samples_of(self, instances: usize) -> usize {
+        (self.work / instances.max(1)).clamp(self.min, self.max)
     }
 
     /// Uses a fixed seed, so that results change only when the input does.

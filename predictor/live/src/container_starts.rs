@@ -9,7 +9,7 @@ use landfall_model::time::{Millis, Moment};
 use landfall_spec::tasks::kubernetes::RUNNING_FOR;
 use landfall_store::{AttemptKey, Store, StoreError};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ContainerStarts(HashMap<AttemptKey, Moment>);
 
 impl ContainerStarts {

@@ -17,10 +17,11 @@ use landfall_scheduler::plan::InstanceId;
 use landfall_store::{AttemptKey, Origin, Outputs, RunKey, Store, StoreError};
 
 use crate::container_starts::ContainerStarts;
+use crate::far_ticks::FarTicks;
 use crate::progress::{RunningProgress, STORED_REPORTS};
 use crate::{Finding, Readings};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Evidence {
     /// `None` until the first round of checks.
     pub findings: Option<Arc<Vec<Finding>>>,
@@ -29,6 +30,7 @@ pub struct Evidence {
     running: HashMap<RunKey, HashMap<String, (AttemptKey, Features)>>,
     progress: RunningProgress,
     container_starts: ContainerStarts,
+    far_ticks: Arc<FarTicks>,
     /// By run and task, for the runs that have been read from the store.
     outputs: HashMap<RunKey, HashMap<String, Outputs>>,
 }
@@ -118,6 +120,7 @@ impl Evidence {
                 }
             }
         }
+        input.unplanned = self.far_ticks.unplanned(snapshot);
         input.resume_runs(|run| snapshot.resumption(run));
         input.failure_causes = self.failure_causes(snapshot, &input, models);
         input.estimate_expected_deadlines(models);

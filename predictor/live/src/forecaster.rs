@@ -1,4 +1,4 @@
-//! Forecasts the live state again whenever that is due, and answers questions in between.
+//! Forecasts the live state again whenever that is due.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,42 +10,50 @@ use landfall_engine::{
 use landfall_model::time::Moment;
 use landfall_predictor::priority_planner::PriorityPlanner;
 use landfall_scheduler::dispatch::Progress;
-use landfall_store::{AttemptKey, Store, StoreError, Term, TrainingRow};
+use landfall_store::{AttemptKey, Location, Store, StoreError, Term, TrainingRow};
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
-use tokio::sync::{Mutex, broadcast, mpsc, watch};
+use tokio::sync::{Mutex, broadcast, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::background::{self, Work};
+use crate::basis::{Basis, LastingResults};
 use crate::evidence::Evidence;
 use crate::learner::{Learner, RefitKey};
-use crate::questions::PendingQuestion;
+use crate::model_cache::ModelCache;
 use crate::records::skip_rows;
 use crate::refresh_interval::{RefreshTrigger, refresh_interval};
-use crate::remedies::Remedies;
-use crate::{
-    Answer, Finding, ForecastError, LiveForecast, Question, Readings, background, progress,
-};
+use crate::{Finding, ForecastError, LiveForecast, Readings, progress};
 
 /// How often to check the store for history imported by another process.
 const IMPORT_POLL_INTERVAL: Duration = Duration::from_secs(3);
 const ERROR_BACKOFF: Duration = Duration::from_secs(10);
-/// A forecast faster than this is refreshed for each question, and waits for its remedies.
-const CHEAP_FORECAST_TIME: Duration = Duration::from_millis(250);
-const MAX_CACHED_ANSWERS: usize = 16;
 
 /// Slower fits are logged.
 const SLOW_FIT: Duration = Duration::from_secs(3);
+
+/// A question's request for a forecast that is up to date.
+pub type BasisRequest = oneshot::Sender<Arc<Basis>>;
+
+#[derive(Clone, Default)]
+pub struct Outputs {
+    pub forecasts: watch::Sender<Option<Arc<LiveForecast>>>,
+    /// Empty during a fit, so that the old models are freed.
+    pub bases: watch::Sender<Option<Arc<Basis>>>,
+}
 
 #[derive(Clone)]
 pub struct Inputs {
     pub findings: watch::Receiver<Option<Arc<Vec<Finding>>>>,
     pub readings: watch::Receiver<Arc<Readings>>,
     /// Shared, so that it outlives a forecaster that crashes.
-    pub questions: Arc<Mutex<mpsc::Receiver<PendingQuestion>>>,
+    pub requests: Arc<Mutex<mpsc::Receiver<BasisRequest>>>,
 }
 
 struct Forecaster {
     engine: Engine,
     inputs: Inputs,
+    outputs: Outputs,
+    model_cache: ModelCache,
     events: broadcast::Receiver<EngineEvent>,
     change_counters: watch::Receiver<ChangeCounters>,
     /// `None` when the models must be fitted from the store.
@@ -60,8 +68,8 @@ struct Forecaster {
     has_missed_events: bool,
     /// Attempt features, including probe readings and progress reports, that are not yet stored.
     unsaved_features: Vec<(AttemptKey, Features)>,
-    /// A question that arrived when a refresh was due anyway.
-    postponed: Option<PendingQuestion>,
+    /// Requests that wait for the next refresh.
+    postponed: Vec<BasisRequest>,
 }
 
 /// The state that the forecaster keeps between refreshes, and moves to a background thread.
@@ -69,19 +77,18 @@ struct ForecasterState {
     learner: Learner,
     planner: PriorityPlanner,
     evidence: Evidence,
-    remedies: Remedies,
+    results: Arc<LastingResults>,
 }
 
-pub async fn run(
-    engine: Engine,
-    inputs: Inputs,
-    live_forecasts: watch::Sender<Option<Arc<LiveForecast>>>,
-) {
+pub async fn run(engine: Engine, inputs: Inputs, outputs: Outputs) {
+    let model_cache = ModelCache::new(&Location::state_folder(&engine.settings().project_folder));
     let (events, change_counters) = (engine.events(), engine.change_counters());
     let (state, epoch, last_import, pending_rows, unsaved_features, postponed) = Default::default();
     let mut forecaster = Forecaster {
         engine,
         inputs,
+        outputs,
+        model_cache,
         events,
         change_counters,
         state,
@@ -96,14 +103,15 @@ pub async fn run(
     loop {
         let seen = *forecaster.change_counters.borrow_and_update();
         match forecaster.refresh().await {
-            Ok(Some(forecast)) => {
-                let live_forecast = Arc::new(forecast);
-                live_forecasts.send_replace(Some(Arc::clone(&live_forecast)));
-                forecaster.wait(seen, Some(live_forecast)).await;
-            }
-            Ok(None) => {
-                live_forecasts.send_if_modified(|latest| latest.take().is_some());
-                forecaster.wait(seen, None).await;
+            Ok(basis) => {
+                let basis = basis.map(Arc::new);
+                let forecast = basis.as_ref().map(|basis| Arc::clone(&basis.forecast));
+                forecaster.outputs.bases.send_replace(basis.clone());
+                forecaster.outputs.forecasts.send_if_modified(|latest| {
+                    std::mem::replace(latest, forecast).is_some() || latest.is_some()
+                });
+                forecaster.save_models().await;
+                forecaster.wait(seen, basis).await;
             }
             Err(error) => {
                 tracing::warn!("cannot forecast: {error}");
@@ -115,7 +123,7 @@ pub async fn run(
 
 impl Forecaster {
     /// `None` while there is nothing to forecast.
-    async fn refresh(&mut self) -> Result<Option<LiveForecast>, ForecastError> {
+    async fn refresh(&mut self) -> Result<Option<Basis>, ForecastError> {
         let Some(mut snapshot) = self.engine.view().await? else { return Ok(None) };
         let store = self.engine.store().clone();
         self.last_import = store.last_import().await?;
@@ -154,22 +162,42 @@ impl Forecaster {
         state.evidence.refresh(&store, &snapshot).await?;
         let rows = std::mem::take(&mut self.pending_rows);
         let made = self.run_in_background(
-            move |ForecasterState { learner, planner, evidence, remedies }| {
+            move |ForecasterState { learner, planner, evidence, results }| {
                 learner.sync_project(&snapshot.project, snapshot.at);
                 learner.learn_all(rows, Some(&snapshot));
                 learner.set_complete_until(snapshot.at);
-                let mut forecast =
-                    LiveForecast::of(snapshot, &mut learner.models, planner, evidence)?;
+                let (budget, models) = (LiveForecast::budget(&snapshot), &mut learner.models);
+                let (mut forecast, preparation) =
+                    LiveForecast::with_preparation(budget, snapshot, models, planner, evidence)?;
                 forecast.fast_successes.clone_from(&learner.fast_successes);
-                remedies.refresh(&forecast, &learner.models, forecast.took < CHEAP_FORECAST_TIME);
-                Ok::<_, ForecastError>(forecast)
+                results.remedies.publish(&forecast);
+                if forecast.is_tiny() {
+                    results.remedies.search(&forecast, models);
+                    results.remedies.publish(&forecast);
+                }
+                Ok::<_, ForecastError>(Basis {
+                    forecast: Arc::new(forecast),
+                    models: models.clone(),
+                    evidence: evidence.clone(),
+                    preparation,
+                    results: Arc::clone(results),
+                })
             },
         );
-        let Some(forecast) = made.await?.transpose()? else { return Ok(None) };
-        if let Some(priorities) = &forecast.priority_plan {
-            self.engine.prioritize(&forecast.snapshot.graph, priorities.order.clone());
+        let Some(basis) = made.await?.transpose()? else { return Ok(None) };
+        if let Some(priorities) = &basis.forecast.priority_plan {
+            self.engine.prioritize(&basis.forecast.snapshot.graph, priorities.order.clone());
         }
-        Ok(Some(forecast))
+        Ok(Some(basis))
+    }
+
+    async fn save_models(&mut self) {
+        if let Some(state) = &self.state
+            && let Err(error) =
+                self.model_cache.save_if_due(self.engine.store(), &state.learner).await
+        {
+            tracing::warn!("cannot save the models, will retry: {error}");
+        }
     }
 
     async fn fit(
@@ -179,11 +207,33 @@ impl Forecaster {
         refit_key: RefitKey,
     ) -> Result<(), ForecastError> {
         let planner = self.state.take().map(|state| state.planner).unwrap_or_default();
+        self.outputs.bases.send_replace(None);
         // The fit reads the store, so that must first have all that events have brought.
         self.add_progress_reports(store).await?;
         self.store_features(store, snapshot.term).await;
         (self.pending_rows, self.has_missed_events) = (Vec::new(), false);
         self.events = self.events.resubscribe();
+        let cached = self.model_cache.load(store, &refit_key, snapshot.at).await?;
+        let cached = cached.filter(|own| own.is_usable(&refit_key, &snapshot.project, snapshot.at));
+        self.has_missed_events = cached.is_some();
+        let learner = match cached {
+            Some(learner) => learner,
+            None => {
+                self.model_cache.expire();
+                Self::fit_from_store(store, snapshot, refit_key).await?
+            }
+        };
+        let (evidence, results) = Default::default();
+        self.state = Some(ForecasterState { learner, planner, evidence, results });
+        self.epoch = snapshot.term.epoch;
+        Ok(())
+    }
+
+    async fn fit_from_store(
+        store: &Store,
+        snapshot: &Snapshot,
+        refit_key: RefitKey,
+    ) -> Result<Learner, ForecastError> {
         let began = Instant::now();
         let fitting = Learner::fit(store, &snapshot.project, refit_key, landfall_engine::now());
         let mut fitting = std::pin::pin!(fitting);
@@ -196,10 +246,7 @@ impl Forecaster {
                 learner
             }
         };
-        let (evidence, remedies) = Default::default();
-        self.state = Some(ForecasterState { learner, planner, evidence, remedies });
-        self.epoch = snapshot.term.epoch;
-        Ok(())
+        Ok(learner)
     }
 
     /// Moves the unsearched rows to the pending ones, each with the reports in its log.
@@ -234,49 +281,34 @@ impl Forecaster {
     ) -> Result<Option<T>, ForecastError> {
         let Some(mut state) = self.state.take() else { return Ok(None) };
         let job = move || (with_heap_trim(|| work(&mut state)), state);
-        let (result, state) = background::run(job).await?;
+        let (result, state) = background::run_supervised(Work::Forecast, job).await?;
         self.state = Some(state);
         Ok(Some(result))
     }
 
     /// Waits until the next forecast is due, based on the changes since `seen`.
-    async fn wait(&mut self, seen: ChangeCounters, live_forecast: Option<Arc<LiveForecast>>) {
-        let (began, mut answers) = (Instant::now(), Vec::new());
+    async fn wait(&mut self, seen: ChangeCounters, basis: Option<Arc<Basis>>) {
+        let began = Instant::now();
         let mut next_poll = began + IMPORT_POLL_INTERVAL;
         let (mut trigger, took) =
-            live_forecast.as_ref().map_or((RefreshTrigger::Running, Duration::ZERO), |latest| {
-                (idle_trigger(latest), latest.took)
+            basis.as_ref().map_or((RefreshTrigger::Running, Duration::ZERO), |latest| {
+                (idle_trigger(&latest.forecast), latest.forecast.took)
             });
-        if let Some(live_forecast) = &live_forecast {
-            if let Some(pending) = self.postponed.take() {
-                self.answer(pending, live_forecast, &mut answers).await;
-            }
-            if took >= CHEAP_FORECAST_TIME
-                && self.change_counters.borrow().failures == seen.failures
-            {
-                let own = Arc::clone(live_forecast);
-                let _ = self
-                    .run_in_background(move |state| {
-                        state.remedies.refresh(&own, &state.learner.models, true)
-                    })
-                    .await;
-            }
+        if let Some(basis) = &basis {
+            self.postponed.drain(..).for_each(|request| drop(request.send(Arc::clone(basis))));
         }
         if !self.unsaved_features.is_empty() {
             trigger = trigger.max(RefreshTrigger::Running);
         }
-        let questions = Arc::clone(&self.inputs.questions);
-        let mut questions = questions.lock().await;
+        let requests = Arc::clone(&self.inputs.requests);
+        let mut requests = requests.lock().await;
         loop {
             let counters = *self.change_counters.borrow_and_update();
             if counters.failures != seen.failures {
                 trigger = RefreshTrigger::Failure;
-            } else if counters.changes != seen.changes
-                || self.state.is_none() && live_forecast.is_some()
-            {
+            } else if counters.changes != seen.changes {
                 trigger = trigger.max(RefreshTrigger::Change);
             }
-            let can_answer = live_forecast.is_some() && self.state.is_some();
             tokio::select! {
                 biased;
                 () = sleep_until(began + refresh_interval(trigger, took)) => return,
@@ -284,12 +316,16 @@ impl Forecaster {
                 Ok(()) = self.change_counters.changed() => {}
                 Ok(()) = self.inputs.findings.changed() => trigger = trigger.max(RefreshTrigger::Change),
                 Ok(()) = self.inputs.readings.changed() => trigger = trigger.max(RefreshTrigger::Change),
-                Some(pending) = questions.recv(), if can_answer => match &live_forecast {
-                    Some(live_forecast) if trigger < RefreshTrigger::Change || took >= CHEAP_FORECAST_TIME => {
-                        self.answer(pending, live_forecast, &mut answers).await;
+                Some(request) = requests.recv(), if basis.is_some() => {
+                    let is_cheap = basis.as_ref().is_some_and(|basis| basis.forecast.is_cheap());
+                    match (trigger, basis.clone()) {
+                        (RefreshTrigger::Change | RefreshTrigger::Failure, _) if is_cheap => {
+                            return self.postponed.push(request);
+                        }
+                        (RefreshTrigger::Failure, _) | (_, None) => self.postponed.push(request),
+                        (_, Some(basis)) => drop(request.send(basis)),
                     }
-                    _ => return self.postponed = Some(pending),
-                },
+                }
                 () = sleep_until(next_poll) => {
                     next_poll += IMPORT_POLL_INTERVAL;
                     let last_import = self.engine.store().last_import().await;
@@ -298,31 +334,6 @@ impl Forecaster {
                     }
                 }
             }
-        }
-    }
-
-    /// Answers a question. `cache` holds this forecast's answers, since pages repeat questions.
-    async fn answer(
-        &mut self,
-        pending: PendingQuestion,
-        forecast: &Arc<LiveForecast>,
-        cache: &mut Vec<(Question, Answer)>,
-    ) {
-        if let Some((_, answer)) = cache.iter().find(|(question, _)| *question == pending.question)
-        {
-            return drop(pending.reply.send(Ok(answer.clone())));
-        }
-        if pending.reply.is_closed() {
-            return;
-        }
-        let forecast = Arc::clone(forecast);
-        let work = self.run_in_background(move |state| {
-            (pending.answer(&forecast, &mut state.learner.models, &state.evidence), pending)
-        });
-        if let Ok(Some((answer, PendingQuestion { question, reply, .. }))) = work.await {
-            cache.truncate(MAX_CACHED_ANSWERS - 1);
-            cache.splice(..0, answer.iter().map(|answer| (question.clone(), answer.clone())));
-            drop(reply.send(answer));
         }
     }
 

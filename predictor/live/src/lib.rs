@@ -4,25 +4,30 @@
 //! Scheduling never waits for it. If it fails or lags, graph priorities take over.
 
 mod background;
+mod basis;
 mod container_starts;
 mod error;
 mod evidence;
+mod far_ticks;
 mod findings;
 mod fleet;
 mod forecast_recorder;
 mod forecaster;
 mod learner;
 mod live_forecast;
+mod model_cache;
 mod monitor;
 pub mod past;
 mod profiles;
 mod progress;
+mod publisher;
 mod questions;
 pub mod records;
 mod refresh_interval;
 mod remedies;
 mod reviewer;
 mod sla_recorder;
+mod upkeep;
 
 use error::ForecastError;
 pub use evidence::Evidence;

@@ -1,6 +1,7 @@
 //! A forecast of one snapshot of the live scheduler.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use landfall_engine::Snapshot;
@@ -14,11 +15,13 @@ use landfall_predictor::load::Load;
 use landfall_predictor::model::Models;
 use landfall_predictor::priority_planner::{PriorityPlan, PriorityPlanner, Promotion};
 use landfall_predictor::risk::{Risk, risks};
-use landfall_predictor::simulator::Simulator;
+use landfall_predictor::simulator::{Preparation, Simulator};
 use landfall_predictor::what_if::Remedy;
+use landfall_scheduler::dispatch::{Dispatcher, Progress};
 use landfall_scheduler::plan::InstanceId;
 use landfall_scheduler::workflow::Prioritize;
 use landfall_store::RunKey;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::evidence::Evidence;
@@ -27,6 +30,14 @@ use crate::evidence::Evidence;
 pub const EVENT_FIRING_WINDOW: Millis = Millis::minutes(30);
 
 const REFRESH_BUDGET: SampleBudget = SampleBudget { work: 3_000_000, min: 200, max: 1000 };
+
+/// For a forecast that stops short. Its next runs are minutes away, so it must be refreshed often.
+const FREQUENT_BUDGET: SampleBudget = SampleBudget { work: 1_200_000, ..REFRESH_BUDGET };
+/// Up to this many instances, a search for remedies is short enough for a forecast to wait for.
+const TINY_INSTANCES: usize = 200;
+const LARGE_INSTANCES: usize = 15_000;
+/// A forecast faster than this is refreshed for each question, and gets no provisional update.
+const CHEAP_FORECAST_TIME: Duration = Duration::from_millis(250);
 
 /// An SLA's workflow, task and tick.
 pub type Sla = (String, String, Moment);
@@ -49,17 +60,19 @@ pub struct LiveForecast {
     pub expected: Vec<Millis>,
     /// The order for the dispatcher, under `prioritize: forecast`.
     pub priority_plan: Option<PriorityPlan>,
-    pub input: SimulationInput<'static>,
+    pub input: Arc<SimulationInput<'static>>,
     pub has_preflight_run: bool,
     /// By workflow and task: the position in `risks` of the likeliest preflight finding.
     worst_findings: HashMap<(String, String), usize>,
     /// The best remedy for each SLA. These may arrive after the forecast.
     pub remedies: watch::Sender<HashMap<Sla, Remedy>>,
     pub fast_successes: Vec<FastSuccess>,
+    /// Set if it shows failures that came after its simulation: the time up to which it has them.
+    pub provisional_at: Option<Moment>,
 }
 
 /// A recent attempt that succeeded much faster than usual.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FastSuccess {
     pub run: RunKey,
     pub workflow: String,
@@ -94,13 +107,86 @@ impl LiveForecast {
         Some(&self.risks[*self.worst_findings.get(&(workflow.to_owned(), task.to_owned()))?])
     }
 
+    /// Distinguishes it from the other forecasts of this service.
+    pub fn id(&self) -> String {
+        format!("{}.{}", self.snapshot.at.0, self.provisional_at.unwrap_or_default().0)
+    }
+
+    pub(crate) fn is_tiny(&self) -> bool {
+        self.input.plan().instance_count() <= TINY_INSTANCES
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        self.input.plan().instance_count() > LARGE_INSTANCES
+    }
+
+    pub(crate) fn is_cheap(&self) -> bool {
+        self.took < CHEAP_FORECAST_TIME && !self.is_large()
+    }
+
+    /// The instances that have failed or become blocked between its snapshot and a later one.
+    pub fn new_failures(&self, later: &Snapshot) -> BTreeMap<InstanceId, Progress> {
+        let is_failure =
+            |progress| matches!(progress, Progress::Ended { ending, .. } if ending.is_failure());
+        let pairs = self.input.plan().instances().zip(self.snapshot.counterparts_in(later));
+        let now = pairs.filter_map(|(own, same)| Some((own, later.dispatcher.progress(same?))));
+        now.filter(|&(own, now)| {
+            is_failure(now) && !is_failure(self.snapshot.dispatcher.progress(own))
+        })
+        .collect()
+    }
+
+    /// Returns a provisional forecast, in which the [new failures](Self::new_failures) of `later`
+    /// and all that they block have no end.
+    pub fn with_failures(
+        &self,
+        later: &Snapshot,
+        failures: &BTreeMap<InstanceId, Progress>,
+    ) -> Self {
+        let earlier = &self.snapshot.dispatcher;
+        let progress = |own| failures.get(&own).copied().unwrap_or_else(|| earlier.progress(own));
+        let mut dispatcher =
+            Dispatcher::restore(Arc::clone(earlier.plan()), earlier.ranks().clone(), progress);
+        let forecast = self.forecast.with_failures(earlier, &dispatcher);
+        // A restored dispatcher knows why its instances wait only once it has decided.
+        dispatcher.decide(self.snapshot.at, &mut Vec::new());
+        let (mut runs, counterparts) =
+            (Vec::clone(&self.snapshot.runs), self.snapshot.counterparts_in(later));
+        for (own, same) in
+            failures.keys().filter_map(|&own| Some((own, counterparts[own.index()]?)))
+        {
+            runs[earlier.plan().run_of(own).index()] =
+                later.runs[later.graph.plan().run_of(same).index()];
+        }
+        Self {
+            snapshot: Snapshot { dispatcher, runs: Arc::new(runs), ..self.snapshot.clone() },
+            forecast,
+            risks: self.risks.clone(),
+            load: self.load.clone(),
+            saturated: self.saturated.clone(),
+            usual: self.usual.clone(),
+            expected: self.expected.clone(),
+            priority_plan: self.priority_plan.clone(),
+            input: Arc::clone(&self.input),
+            worst_findings: self.worst_findings.clone(),
+            remedies: self.remedies.clone(),
+            fast_successes: self.fast_successes.clone(),
+            provisional_at: Some(later.at),
+            ..*self
+        }
+    }
+
     pub fn of(
         snapshot: Snapshot,
         models: &mut Models,
         planner: &mut PriorityPlanner,
         evidence: &Evidence,
     ) -> Result<Self, TooManySamples> {
-        Self::within(REFRESH_BUDGET, snapshot, models, planner, evidence)
+        Self::within(Self::budget(&snapshot), snapshot, models, planner, evidence)
+    }
+
+    pub(crate) fn budget(snapshot: &Snapshot) -> SampleBudget {
+        if snapshot.stops_short.is_empty() { REFRESH_BUDGET } else { FREQUENT_BUDGET }
     }
 
     /// Like [`Self::of`], with another number of samples.
@@ -111,6 +197,17 @@ impl LiveForecast {
         planner: &mut PriorityPlanner,
         evidence: &Evidence,
     ) -> Result<Self, TooManySamples> {
+        Ok(Self::with_preparation(budget, snapshot, models, planner, evidence)?.0)
+    }
+
+    /// Like [`Self::within`], and also returns its simulator's tables.
+    pub(crate) fn with_preparation(
+        budget: SampleBudget,
+        snapshot: Snapshot,
+        models: &mut Models,
+        planner: &mut PriorityPlanner,
+        evidence: &Evidence,
+    ) -> Result<(Self, Preparation), TooManySamples> {
         let began = Instant::now();
         let mut input = evidence.simulation_input(&snapshot, models);
         let mut simulator = Simulator::new(&input, models, budget.sampling(&input))?;
@@ -122,9 +219,7 @@ impl LiveForecast {
             priorities.ranks.boosted(input.plan(), snapshot.boosted.iter().copied())
         });
         ranks.iter().for_each(|ranks| simulator.reprioritize(ranks.clone()));
-        let forecast = simulator.forecast();
-        let ends = forecast.rows.iter().filter_map(|row| Some(row.end?[1] - snapshot.at));
-        let load = simulator.load(ends.fold(Millis::minutes(1), Millis::max).min(Millis::days(1)));
+        let (forecast, load) = simulator.forecast_with_load();
         let saturated = simulator.saturated_limits();
         let risks = risks(&input, models, &forecast);
         let usual = input.plan().instances().map(|instance| simulator.usual_seconds(instance));
@@ -134,6 +229,7 @@ impl LiveForecast {
             .instances()
             .map(|instance| Millis::from_seconds(simulator.expected_seconds(instance)))
             .collect();
+        let preparation = simulator.preparation();
         ranks.into_iter().for_each(|ranks| input.dispatcher.reprioritize(ranks));
         let mut found: Vec<_> =
             risks.iter().zip(0..).filter(|(risk, _)| risk.root.is_some()).collect();
@@ -142,21 +238,23 @@ impl LiveForecast {
             risk.tasks.iter().map(move |task| ((task.workflow.clone(), task.task.clone()), index))
         });
         let worst_findings = affected.collect();
-        Ok(Self {
+        let live = Self {
             snapshot,
             forecast,
             risks,
             load,
             saturated,
             priority_plan,
-            input,
+            input: Arc::new(input),
             usual,
             expected,
             has_preflight_run: evidence.findings.is_some(),
             worst_findings,
             remedies: watch::Sender::default(),
             fast_successes: Vec::new(),
+            provisional_at: None,
             took: began.elapsed(),
-        })
+        };
+        Ok((live, preparation))
     }
 }

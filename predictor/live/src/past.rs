@@ -101,7 +101,7 @@ impl Past {
         });
         records.outcomes = outcomes.collect();
         records.waivers = store.sla_waivers(from).await?;
-        let history = background::run_idle(|| builder.finish()).await??.history;
+        let history = background::run(background::Work::Idle, || builder.finish()).await??.history;
         Ok(Self { history, records, as_of: now, attempts_from })
     }
 
@@ -176,7 +176,7 @@ pub async fn explain_stored(
     let ticks = [tick - EXPLANATION_LEAD, tick + Millis::hours(25)];
     let deadlines = [tick - lead, tick + EXPLANATION_LEAD];
     let past = Past::read(store, ticks, deadlines, MAX_EXPLAINED_ATTEMPTS, now).await?;
-    let explaining = background::run_idle(move || {
+    let explaining = background::run(background::Work::Idle, move || {
         let explained = past.retrospective(Some(&project), &target);
         (past, project, explained)
     });
@@ -190,7 +190,7 @@ pub async fn explain_stored(
         on_time_probability: row.on_time_probability,
     });
     explained.set_forecasts(forecasts.collect());
-    let completing = background::run_idle(move || {
+    let completing = background::run(background::Work::Idle, move || {
         if explained.forecasts.is_empty() {
             explained.replay_forecasts(&mut replay(&past.history, Some(&project)));
         }

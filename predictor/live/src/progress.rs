@@ -19,11 +19,12 @@ const MAX_STORED_REPORTS: usize = 10;
 const MIN_DURATION: Millis = Millis::seconds(2);
 
 /// The latest report of each running attempt.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RunningProgress {
     logs: HashMap<RunKey, HashMap<String, FollowedLog>>,
 }
 
+#[derive(Clone)]
 struct FollowedLog {
     attempt: AttemptKey,
     started_at: Moment,

@@ -3,6 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use landfall_model::time::{Millis, Moment};
@@ -10,8 +11,10 @@ use landfall_predictor::forecast::SampleBudget;
 use landfall_predictor::model::Models;
 use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::Remedy;
+use landfall_scheduler::plan::InstanceId;
 use landfall_store::ReleaseKey;
 
+use crate::background::give_way;
 use crate::{LiveForecast, Sla};
 
 const REMEDY_TTL: Millis = Millis::minutes(2);
@@ -20,10 +23,15 @@ const MAX_PROBABILITY_DRIFT: f64 = 0.2;
 /// No further SLA is searched after this time.
 const SEARCH_TIME_BUDGET: Duration = Duration::from_millis(500);
 const IDLE_TO_WORK_RATIO: u32 = 9;
+/// A search may have spent most of its time paused for forecasts.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(120);
 const SIMULATION_BUDGET: SampleBudget = SampleBudget { work: 1_000_000, min: 50, max: 1000 };
 
 #[derive(Default)]
-pub struct Remedies {
+pub struct Remedies(Mutex<State>);
+
+#[derive(Default)]
+struct State {
     cache: HashMap<Sla, CachedRemedy>,
     idle_until: Option<Instant>,
 }
@@ -35,55 +43,73 @@ struct CachedRemedy {
     best: Option<Remedy>,
 }
 
+struct SlaAtRisk {
+    sla: Sla,
+    instance: InstanceId,
+    probability: f64,
+    rank: (Reverse<Option<u8>>, Option<Moment>),
+}
+
 impl Remedies {
-    /// Publishes the remedies that are still valid. With `may_search`, first looks for new ones.
-    pub fn refresh(&mut self, live: &LiveForecast, models: &Models, may_search: bool) {
-        let (began, now) = (Instant::now(), live.snapshot.at);
-        let release = live.snapshot.release;
-        let settings = &live.snapshot.project.settings.monitoring;
-        let rows = live.forecast.rows.iter().zip(&live.forecast.subjects);
-        let at_risk = rows.filter_map(|(row, (_, instance))| {
-            let probability =
-                row.on_time_probability.filter(|_| row.is_at_risk(settings.risk_rule()))?;
-            let is_watched =
-                row.deadline? > now && row.scheduled_at <= now + settings.sla_lookahead;
-            let sla = (row.workflow.clone(), row.task.clone(), row.scheduled_at);
-            is_watched.then_some((
-                sla,
-                (*instance)?,
-                probability,
-                (Reverse(row.importance), row.deadline),
-            ))
-        });
-        let (mut at_risk, mut earlier): (Vec<_>, _) =
-            (at_risk.collect(), std::mem::take(&mut self.cache));
-        for (sla, _, probability, _) in &at_risk {
+    /// Gives a forecast the remedies that are valid for it, and drops the others.
+    pub fn publish(&self, live: &LiveForecast) {
+        let (at_risk, mut state) = (at_risk(live), self.state());
+        let mut earlier = std::mem::take(&mut state.cache);
+        for SlaAtRisk { sla, probability, .. } in &at_risk {
             let is_valid = |cached: &CachedRemedy| {
                 (cached.probability - probability).abs() < MAX_PROBABILITY_DRIFT
-                    && cached.release == release
+                    && cached.release == live.snapshot.release
             };
-            self.cache.extend(earlier.remove_entry(sla).filter(|(_, cached)| is_valid(cached)));
+            state.cache.extend(earlier.remove_entry(sla).filter(|(_, cached)| is_valid(cached)));
         }
-        let cached_at = |sla: &Sla| self.cache.get(sla).map(|cached| cached.at);
-        at_risk.retain(|(sla, ..)| cached_at(sla).is_none_or(|at| now - at > REMEDY_TTL));
-        at_risk.sort_by_key(|(sla, _, _, rank)| (cached_at(sla), *rank));
-        let sampling = SIMULATION_BUDGET.sampling(&live.input);
-        if may_search
-            && !at_risk.is_empty()
-            && self.idle_until.is_none_or(|until| until <= began)
-            && let Ok(simulator) = Simulator::new(&live.input, models, sampling)
-        {
-            for (sla, instance, probability, _) in at_risk {
-                let best = simulator.remedies(instance, settings.risk_rule()).into_iter().next();
-                self.cache.insert(sla, CachedRemedy { at: now, release, probability, best });
-                if began.elapsed() > SEARCH_TIME_BUDGET {
-                    break;
-                }
-            }
-            self.idle_until = Some(Instant::now() + began.elapsed() * IDLE_TO_WORK_RATIO);
-        }
-        let best =
-            self.cache.iter().filter_map(|(sla, cached)| Some((sla.clone(), cached.best.clone()?)));
-        live.remedies.send_replace(best.collect());
+        let best = state
+            .cache
+            .iter()
+            .filter_map(|(sla, cached)| Some((sla.clone(), cached.best.clone()?)));
+        let best: HashMap<_, _> = best.collect();
+        live.remedies.send_if_modified(|known| std::mem::replace(known, best) != *known);
     }
+
+    /// Looks for the remedies that are missing or old, unless the last search was too recent.
+    pub fn search(&self, live: &LiveForecast, models: &Models) {
+        let (began, at, release) = (Instant::now(), live.snapshot.at, live.snapshot.release);
+        let (mut wanted, state) = (at_risk(live), self.state());
+        let cached_at = |own: &SlaAtRisk| state.cache.get(&own.sla).map(|cached| cached.at);
+        wanted.retain(|own| cached_at(own).is_none_or(|cached| at - cached > REMEDY_TTL));
+        wanted.sort_by_key(|own| (cached_at(own), own.rank));
+        if wanted.is_empty() || state.idle_until.is_some_and(|until| began < until) {
+            return;
+        }
+        drop(state);
+        let sampling = SIMULATION_BUDGET.sampling(&live.input);
+        let Ok(simulator) = Simulator::new(&live.input, models, sampling) else { return };
+        let simulator = simulator.pausing(give_way);
+        for SlaAtRisk { sla, instance, probability, .. } in wanted {
+            let best = simulator.remedies(instance, live.risk_rule()).into_iter().next();
+            self.state().cache.insert(sla, CachedRemedy { at, release, probability, best });
+            if began.elapsed() > SEARCH_TIME_BUDGET {
+                break;
+            }
+        }
+        let idle = (began.elapsed() * IDLE_TO_WORK_RATIO).min(MAX_IDLE_TIME);
+        self.state().idle_until = Some(Instant::now() + idle);
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn at_risk(live: &LiveForecast) -> Vec<SlaAtRisk> {
+    let (now, settings) = (live.snapshot.at, &live.snapshot.project.settings.monitoring);
+    let rows = live.forecast.rows.iter().zip(&live.forecast.subjects);
+    let at_risk = rows.filter_map(|(row, &(_, instance))| {
+        let probability =
+            row.on_time_probability.filter(|_| row.is_at_risk(settings.risk_rule()))?;
+        let is_watched = row.deadline? > now && row.scheduled_at <= now + settings.sla_lookahead;
+        let sla = (row.workflow.clone(), row.task.clone(), row.scheduled_at);
+        let rank = (Reverse(row.importance), row.deadline);
+        is_watched.then_some(SlaAtRisk { sla, instance: instance?, probability, rank })
+    });
+    at_risk.collect()
 }

@@ -197,7 +197,9 @@ impl Shared {
         };
         let past =
             Past::for_review(&self.store, periods[periods.len() - 1].bounds(zone), now()).await?;
-        let reviews = background::run_idle(move || past.reviews(Some(&project), &periods)).await?;
+        let reviews =
+            background::run(background::Work::Idle, move || past.reviews(Some(&project), &periods))
+                .await?;
         Ok(Answer { reviews: reviews.into(), explained: None })
     }
 }

@@ -141,6 +141,11 @@ impl InstanceGraph {
 }
 
 impl PlannedRun {
+    /// The same in every plan that has the run, even before it has a key.
+    pub fn identity(&self) -> (&str, Moment, u64) {
+        (&self.workflow.name, self.tick.at, if self.manual { self.key } else { 0 })
+    }
+
     /// An ordinary run of a schedule.
     pub fn scheduled(workflow: &Arc<Workflow>, tick: Tick) -> Self {
         let (settings, extra_needs, cause_tick, expected_causes) = Default::default();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use landfall_model::time::Moment;
 
 use crate::plan::{InstanceId, Plan, RunSettings};
+use crate::prefetch::prefetch;
 use crate::workflow::Prioritize;
 
 /// A rank for each instance of one plan. Lower goes first, and equals are ties.
@@ -131,6 +132,11 @@ impl Ranks {
     #[inline]
     pub fn of(&self, instance: InstanceId) -> u32 {
         self.by_instance[instance.index()]
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, instance: InstanceId) {
+        prefetch(&self.by_instance, instance.index());
     }
 
     /// The ranks as priorities from 1 up, higher first.

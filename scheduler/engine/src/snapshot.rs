@@ -77,6 +77,24 @@ impl Snapshot {
         pause.until.filter(|_| is_kept || Some(tick) > pause.skips_through)
     }
 
+    /// For each instance, the same one in a later snapshot.
+    pub fn counterparts_in(&self, later: &Self) -> Vec<Option<InstanceId>> {
+        let (old, new) = (&self.graph, &later.graph);
+        if Arc::ptr_eq(old, new) {
+            return old.plan().instances().map(Some).collect();
+        }
+        let runs: HashMap<_, _> =
+            new.plan().runs().map(|run| (new.run(run).identity(), run)).collect();
+        let mut counterparts = vec![None; old.plan().instance_count()];
+        for run in old.plan().runs() {
+            let Some(&same) = runs.get(&old.run(run).identity()) else { continue };
+            for (was, is) in old.plan().instances_of(run).zip(new.plan().instances_of(same)) {
+                counterparts[was.index()] = (old.task(was).name == new.task(is).name).then_some(is);
+            }
+        }
+        counterparts
+    }
+
     pub fn run_with(&self, key: RunKey) -> Option<RunId> {
         self.graph.plan().runs().find(|&run| self.key_of(run) == Some(key))
     }

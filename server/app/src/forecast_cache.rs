@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use landfall_live::LiveForecast;
-use landfall_model::time::{Millis, Moment};
+use landfall_model::time::Millis;
 
 use crate::paging::bad_cursor;
 use crate::{AppError, Page, Paging, Result};
@@ -25,11 +25,11 @@ impl ForecastCache {
         let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         cached.retain(|live| latest.snapshot.at - live.snapshot.at < CACHE_TTL);
         let Some(cursor) = paging.after::<String>()? else { return Ok((latest, 0)) };
-        let (at, last) = cursor
+        let (id, last) = cursor
             .split_once(':')
-            .and_then(|(at, last)| Some((Moment(at.parse().ok()?), last.parse::<u32>().ok()?)))
+            .and_then(|(id, last)| Some((id, last.parse::<u32>().ok()?)))
             .ok_or_else(bad_cursor)?;
-        let live = cached.iter().find(|live| live.snapshot.at == at).cloned();
+        let live = cached.iter().find(|live| live.id() == id).cloned();
         let gone = || AppError::conflict("that forecast has expired; start from the first page");
         Ok((live.ok_or_else(gone)?, last as usize + 1))
     }
@@ -41,7 +41,7 @@ impl ForecastCache {
         paging: &Paging,
         rows: impl Iterator<Item = (usize, T)>,
     ) -> Page<(usize, T)> {
-        let page = paging.page(rows, |(at, _)| format!("{}:{at}", live.snapshot.at.0));
+        let page = paging.page(rows, |(at, _)| format!("{}:{at}", live.id()));
         if page.next.is_some() {
             let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
             cached.retain(|other| !Arc::ptr_eq(other, live));

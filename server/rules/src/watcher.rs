@@ -268,8 +268,8 @@ pub async fn sla_statuses_in(
 ) -> Result<Vec<SlaStatus>, StoreError> {
     let snapshot = &live_forecast.snapshot;
     let since = snapshot.at - snapshot.project.settings.monitoring.keep_firing;
-    let (records, health) =
-        (&read_records(store, since, snapshot.at).await?, &ServiceHealth::default());
+    let until = live_forecast.provisional_at.unwrap_or(snapshot.at);
+    let (records, health) = (&read_records(store, since, until).await?, &ServiceHealth::default());
     let (live_forecast, rejection, watching_since) = (Some(live_forecast), None, snapshot.at);
     let input = RuleInput { snapshot, live_forecast, records, health, rejection, watching_since };
     let incidents = read_incidents(store, snapshot).await?;

@@ -43,7 +43,7 @@ fn tick(request: &PageRequest) -> Result<Option<Moment>> {
     Ok(request.parsed("tick")?.map(Moment))
 }
 
-/// Returns the explanation section. It delays forecast refreshes, so large plans need a click.
+/// Returns the explanation section. Its remedies are slow, so large plans need a click.
 pub fn explanation(about: &str, instances: usize) -> Section {
     if instances <= MAX_AUTO_EXPLAIN_INSTANCES {
         let later =
@@ -52,7 +52,7 @@ pub fn explanation(about: &str, instances: usize) -> Section {
     }
     let form = Form::post(format!("/previews/explanation/{about}"), t!("Explain"))
         .then(Then::Show)
-        .explain(t!("Runs a new simulation, which delays the next forecast refresh."))
+        .explain(t!("Runs a new simulation, which may take a few seconds."))
         .with(Field::checkbox(
             "remedies",
             t!("Also try remedies, which takes several times as long"),

@@ -17,16 +17,17 @@ use utoipa::ToSchema;
 
 use crate::forecast::Forecast;
 use crate::input::Named;
+use crate::landings::Landings;
 pub use crate::limit::Limit;
 use crate::risk::{Risk, risks};
 use crate::simulation::round_to_second;
 use crate::simulator::Simulator;
+pub use crate::usual_night::Usual;
 use crate::what_if::Remedy;
 pub use anomaly::{Anomaly, Symptom};
 pub use estimate::Estimate;
 use path::CriticalPaths;
 pub use path::{SlotWait, TimeSplit};
-pub use usual::Usual;
 
 /// Tasks that lie on the critical path less often than this are left out.
 const MIN_CRITICAL_PATH_SHARE: f64 = 0.05;
@@ -125,7 +126,7 @@ impl Simulator<'_> {
         rule: Option<RiskRule>,
     ) -> Diagnosis {
         let instance = requested.or_else(|| self.highest_risk_sla(forecast));
-        let explanation = instance.map(|target| self.explain(target, risks));
+        let explanation = instance.map(|target| self.explain(target, forecast, risks));
         let rule =
             rule.filter(|&rule| explanation.as_ref().is_some_and(|sla| sla.is_at_risk(rule)));
         let remedies = instance.zip(rule).map(|(sla, rule)| self.remedies(sla, rule));
@@ -148,7 +149,7 @@ impl Simulator<'_> {
     }
 
     /// Explains an instance, including the `risks` that affect it or its upstream.
-    pub fn explain(&self, instance: InstanceId, risks: &[Risk]) -> Explanation {
+    fn explain(&self, instance: InstanceId, forecast: &Forecast, risks: &[Risk]) -> Explanation {
         let (input, paths) = (self.input, CriticalPaths::of(self, instance));
         let deadline = input.plan().sla_deadline(instance).map(|sla| sla.deadline);
         let critical: Vec<_> = paths
@@ -180,14 +181,19 @@ impl Simulator<'_> {
             members.map(|member| self.tables.resources[member.resource].name.clone()).collect();
         let outcomes = self.tables.branches.iter().flat_map(|branch| branch.chances());
         let skips = outcomes.filter(|(skipped, _)| skipped.contains(&instance));
+        let row = Landings::new(input, forecast).row(instance);
+        let (on_time_probability, end) = match row.filter(|_| self.traced_samples < self.samples) {
+            Some(row) => (row.on_time_probability, row.end),
+            None => (deadline.map(|deadline| paths.share_by(deadline)), paths.quantiles()),
+        };
         Explanation {
             as_of: input.as_of.timestamp(),
             task: input.named(instance),
             deadline: deadline.map(|deadline| deadline.timestamp()),
-            on_time_probability: deadline.map(|deadline| paths.share_by(deadline)),
-            end: paths.quantiles().map(|ends| ends.map(round_to_second)),
+            on_time_probability,
+            end: end.map(|ends| ends.map(round_to_second)),
             time: paths.time(),
-            mend_by: self.mend_by().get(&instance).copied().map(round_to_second),
+            mend_by: row.and_then(|row| row.mend_by).map(round_to_second),
             skip_probability: skips.fold(0.0, |sum, (_, chance)| sum + f64::from(chance)),
             contended: contended.into_iter().collect(),
             slot_waits: paths.slot_waits(input.plan()),

@@ -77,16 +77,14 @@ pub struct MeanSegment {
 
 impl CriticalPaths {
     pub fn of(simulator: &Simulator<'_>, instance: InstanceId) -> Self {
-        let planned = simulator.input.plan().sla_deadline(instance);
+        let count = simulator.traced_samples;
         let traced = |last_attempts_succeed| {
-            let setup = Setup { last_attempts_succeed, ..simulator.setup() };
-            let samples = map_samples(&setup, simulator.samples, |sample| {
-                (trace(simulator, sample, instance), sample.deadline(instance))
+            let setup = Setup { last_attempts_succeed, targets: &[instance], ..simulator.setup() };
+            let samples = map_samples(&setup, count, |sample| {
+                (trace(simulator, sample, instance), deadline_shift(simulator, sample, instance))
             });
             let (mut paths, mut ends) = (Vec::new(), Vec::new());
-            for (path, deadline) in samples.into_iter().filter(|(path, _)| !path.is_empty()) {
-                let shift =
-                    planned.zip(deadline).map_or(Millis::ZERO, |(sla, own)| sla.deadline - own);
+            for (path, shift) in samples.into_iter().filter(|(path, _)| !path.is_empty()) {
                 ends.push(path[0].end + shift);
                 paths.push(path);
             }
@@ -96,21 +94,15 @@ impl CriticalPaths {
         };
         let (mut paths, ends) = traced(false);
         // As in a forecast's rows, so that both give the same landing time.
-        if paths.len() * 4 < simulator.samples {
+        if paths.len() * 4 < count {
             paths = Some(traced(true).0).filter(|more| more.len() > paths.len()).unwrap_or(paths);
         }
-        Self { as_of: simulator.input.as_of, samples: simulator.samples, ends, paths }
+        Self { as_of: simulator.input.as_of, samples: count, ends, paths }
     }
 
     /// Returns the share of all samples in which the instance succeeds by `deadline`.
     pub fn share_by(&self, deadline: Moment) -> f64 {
         self.ends.partition_point(|&end| end <= deadline) as f64 / self.samples as f64
-    }
-
-    /// Returns the time by which the instance has succeeded in this share of all samples.
-    pub fn end_quantile(&self, share: f64) -> Option<Moment> {
-        let needed = (share * self.samples as f64).ceil() as usize;
-        self.ends.get(needed.saturating_sub(1)).copied()
     }
 
     pub fn quantiles(&self) -> Option<[Moment; 3]> {
@@ -195,6 +187,25 @@ impl CriticalPaths {
     }
 }
 
+/// How much earlier than the plan's deadline the instance's own is in this sample.
+pub fn deadline_shift(
+    simulator: &Simulator<'_>,
+    sample: &SampleResult<'_>,
+    instance: InstanceId,
+) -> Millis {
+    let planned = simulator.input.plan().sla_deadline(instance);
+    planned.zip(sample.deadline(instance)).map_or(Millis::ZERO, |(sla, own)| sla.deadline - own)
+}
+
+/// The wait for slots along the instance's critical path in this sample.
+pub fn slot_wait(
+    simulator: &Simulator<'_>,
+    sample: &SampleResult<'_>,
+    instance: InstanceId,
+) -> Millis {
+    Millis(trace(simulator, sample, instance).iter().map(|segment| segment.slots.0).sum())
+}
+
 fn trace(simulator: &Simulator<'_>, sample: &SampleResult<'_>, target: InstanceId) -> Vec<Segment> {
     let (input, plan) = (simulator.input, simulator.input.plan());
     let (mut segments, mut next) = (Vec::new(), Some(target));
@@ -221,8 +232,7 @@ fn trace(simulator: &Simulator<'_>, sample: &SampleResult<'_>, target: InstanceI
         let early_repair = if input.has_failed(instance) { repair } else { Millis::ZERO };
         let wait = (start - early_repair - ready).max(Millis::ZERO);
         let is_limited = !plan.pools_of(instance).is_empty() || plan.queue_of(instance).is_some();
-        let usual_delay =
-            Millis::from_seconds(simulator.tables.delays[instance.index()].median().into());
+        let usual_delay = Millis::from_seconds(simulator.tables.delay(instance).median().into());
         let delay = if is_limited { wait.min(usual_delay) } else { wait };
         segments.push(Segment {
             instance,

@@ -107,11 +107,21 @@ fn time_error(time: Moment) -> Option<String> {
 impl History {
     /// Returns rows from which a [`HistoryBuilder`](super::HistoryBuilder) rebuilds this history.
     pub fn rows(&self) -> impl Iterator<Item = Row> + Clone {
-        self.instances.iter().flat_map(|instance| {
-            let unstarted = instance.attempts.is_empty().then_some(None);
-            let attempts = instance.attempts.iter().copied().map(Some).chain(unstarted);
-            attempts.map(|attempt| self.row(instance, attempt))
-        })
+        self.instances.iter().flat_map(|instance| self.rows_of(instance))
+    }
+
+    /// Like [`Self::rows`], sorted by workflow, then by tick.
+    pub fn rows_by_workflow(&self) -> impl Iterator<Item = Row> {
+        let mut runs = Vec::from_iter(&self.runs);
+        runs.sort_by_key(|run| run.workflow);
+        let positions = runs.into_iter().flat_map(|run| run.instances.clone());
+        positions.flat_map(|position| self.rows_of(&self.instances[position as usize]))
+    }
+
+    fn rows_of(&self, instance: &PastInstance) -> impl Iterator<Item = Row> + Clone {
+        let unstarted = instance.attempts.is_empty().then_some(None);
+        let attempts = instance.attempts.iter().copied().map(Some).chain(unstarted);
+        attempts.map(move |attempt| self.row(instance, attempt))
     }
 
     /// `workflow/task`.

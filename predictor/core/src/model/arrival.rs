@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
+use super::compact::growth;
 use super::curve::median;
 use super::distribution::Distribution;
 use crate::normal::cdf;
@@ -21,10 +24,10 @@ const LATENESS_DEVIATION: f64 = 1.2;
 const MIN_LATENESS: f64 = 60.0;
 
 /// A task's latest successes, oldest first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ArrivalModel(VecDeque<Wait>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Wait {
     /// Seconds from the tick to the start.
     start: f32,
@@ -49,6 +52,7 @@ impl ArrivalModel {
         if self.0.len() == WINDOW {
             self.0.pop_front();
         }
+        self.0.reserve_exact(growth(self.0.len(), self.0.capacity()));
         self.0.push_back(Wait { start, seconds });
     }
 

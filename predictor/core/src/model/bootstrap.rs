@@ -58,7 +58,7 @@ impl BootstrapRuns {
         let edge = max_sample_score(series.values().len() as f32);
         let widening = (tasks as f32).sqrt().recip();
         for value in series.values() {
-            if let Ok(run_index) = self.runs.binary_search(&value.run) {
+            if let Ok(run_index) = self.runs.binary_search(&value.run()) {
                 let same_value = current.score_of(value.seconds * factor);
                 let same_rank = seen.score_of(value.seconds).clamp(-edge, edge);
                 let score = same_value + widening * (same_rank - same_value);

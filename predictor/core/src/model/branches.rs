@@ -78,7 +78,7 @@ impl Models {
     /// `None` if the task has neither succeeded nor been skipped in the run with this number.
     pub(crate) fn was_skipped(&self, task: TaskKey, run: u32) -> Option<bool> {
         let model = self.model_of(task);
-        match model.duration.history.values().iter().any(|value| value.run == run) {
+        match model.duration.history.values().iter().any(|value| value.run() == run) {
             true => Some(false),
             false => model.skipped_runs.contains(&run).then_some(true),
         }

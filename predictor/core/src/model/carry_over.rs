@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use landfall_model::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
 
 /// The night before a tick: runs that ticked this many hours earlier.
 const HOURS_BEFORE: std::ops::Range<i64> = -36..-12;
@@ -14,7 +15,7 @@ const RIDGE: f64 = 1.5;
 const HALF_LIFE: f64 = 120.0;
 
 /// A regression of each normal score on the mean score of the night before.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CarryOver {
     /// The sum and count of the scores, by the hour of their tick.
     hours: BTreeMap<i64, (f64, f64)>,

@@ -3,17 +3,18 @@
 //! Constant features, such as the task type or the number of SQL joins, do not help to predict a
 //! task's next run, but do help to predict its first.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::VecDeque;
 
 use linfa::Dataset;
 use linfa::traits::Fit as _;
 use linfa_elasticnet::ElasticNet;
 use ndarray::{Array1, Array2, Axis as Along, s};
+use serde::{Deserialize, Serialize};
 
 use super::Features;
 use super::curve::{Axis, Table, encode, median};
 use super::distribution::Distribution;
+use super::fit_cache::FitCache;
 use super::inputs::{Input, encode_value};
 use super::samples::MAX_FEATURES;
 
@@ -24,12 +25,13 @@ const FOLDS: usize = 4;
 const MAX_UNEXPLAINED_SHARE: f64 = 0.9;
 const MAX_CACHED_FITS: usize = 64;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ComplexityModel {
     /// The first success of the latest tasks that had features.
     first_successes: VecDeque<(Vec<(Input, f32)>, f32)>,
     /// Cached by feature set. Cleared when another task first succeeds.
-    fits: Mutex<HashMap<Vec<Input>, Option<Arc<Fit>>>>,
+    #[serde(skip)]
+    fits: FitCache<Vec<Input>, Fit>,
 }
 
 #[derive(Debug)]
@@ -55,19 +57,13 @@ impl ComplexityModel {
             self.first_successes.pop_front();
         }
         self.first_successes.push_back((values(features), seconds));
-        self.fits.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
+        self.fits = FitCache::default();
     }
 
     pub fn predict(&self, features: &Features) -> Option<Distribution> {
         let own = values(features);
-        let fit = {
-            let mut fits = self.fits.lock().unwrap_or_else(PoisonError::into_inner);
-            if fits.len() > MAX_CACHED_FITS {
-                fits.clear();
-            }
-            let fit = fits.entry(own.iter().map(|&(input, _)| input).collect());
-            fit.or_insert_with_key(|inputs| self.fit(inputs).map(Arc::new)).clone()?
-        };
+        let inputs = own.iter().map(|&(input, _)| input).collect();
+        let fit = self.fits.get(inputs, MAX_CACHED_FITS, |inputs| self.fit(inputs))?;
         let point = fit.axes.iter().map(|axis| Some(axis.clamp(value(&own, axis.input)?)));
         let point: Vec<f32> = point.collect::<Option<_>>()?;
         let row = encode(&fit.axes, &(0..point.len()).collect::<Vec<_>>(), &point);

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use landfall_model::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
 
 use super::carry_over::CarryOver;
 
@@ -13,8 +14,10 @@ use super::carry_over::CarryOver;
 const NIGHT_WINDOW: Millis = Millis::hours(12);
 /// Runs idle for this long are dropped.
 const RETENTION: Millis = Millis::days(3);
+/// Bounds the memory of a workflow that ticks every few minutes.
+const MAX_RUNS_PER_WORKFLOW: u32 = 256;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CorrelationModel {
     /// By workflow, then the run's number in it.
     runs: BTreeMap<(u32, u32), Scores>,
@@ -27,7 +30,7 @@ pub struct CorrelationModel {
     pruned_at: Moment,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Scores {
     sum: f64,
     count: f64,
@@ -38,7 +41,7 @@ struct Scores {
 }
 
 /// The correlation between a score and others that came before it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Correlation {
     products: f64,
     squares: f64,
@@ -79,6 +82,9 @@ impl CorrelationModel {
         let expected = self.carry_over.at(tick);
         self.carry_over.learn(score.into(), tick);
         let score = f64::from(score) - expected;
+        if let Some(oldest) = run.checked_sub(MAX_RUNS_PER_WORKFLOW) {
+            self.runs.remove(&(workflow, oldest));
+        }
         let own = self.runs.entry((workflow, run)).or_default();
         own.decay_to(at);
         self.night.decay_to(at);

@@ -7,6 +7,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use landfall_model::time::Moment;
 use landfall_scheduler::calendar::WorkCalendar;
+use serde::{Deserialize, Serialize};
 
 /// The zone in which days are counted, and the days that have a name, such as a sale.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +19,7 @@ pub struct Days {
 }
 
 /// The calendar's features. Each is a category.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum CalendarFeature {
     Weekday,
     MonthEnd,
@@ -28,7 +29,7 @@ pub(crate) enum CalendarFeature {
 }
 
 /// A tick's local day and hour.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Day {
     /// By calendar feature.
     categories: [u8; CalendarFeature::ALL.len()],

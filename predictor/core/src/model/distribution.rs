@@ -48,6 +48,13 @@ impl Distribution {
         self.0[MEDIAN_KNOT]
     }
 
+    /// Leaves out the longest 2%, where the tail is a guess.
+    pub fn trimmed_mean(&self) -> f32 {
+        const PARTS: usize = 25;
+        let part = |part: usize| self.at(inverse_cdf((part as f64 + 0.5) / PARTS as f64) as f32);
+        (0..PARTS).map(part).sum::<f32>() / PARTS as f32
+    }
+
     pub fn is_zero(&self) -> bool {
         self.0[KNOTS - 1] == 0.0
     }

@@ -1,11 +1,13 @@
 //! How long one task's successful attempts take.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use landfall_model::time::Moment;
+use serde::{Deserialize, Serialize};
 
 use super::curve::{Effort, Fit};
 use super::distribution::{Distribution, EPSILON, max_sample_score};
+use super::fit_cache::FitCache;
 use super::inputs::Inputs;
 use super::samples::{FeatureMask, Samples};
 use super::series::Series;
@@ -17,13 +19,13 @@ const EXTRAPOLATION_UNCERTAINTY: f32 = 0.06;
 const MAX_CACHED_FITS: usize = 8;
 
 /// A task's duration, learned one attempt at a time.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DurationModel {
     pub history: Series,
     pub samples: Samples,
     /// Cached on demand, and cleared by the next success. An instance that lacks a feature gets a
     /// fit without it, so that feature's unexplained effect widens the residuals.
-    fits: Mutex<Vec<(FeatureMask, Option<Arc<Fit>>)>>,
+    fits: FitCache<FeatureMask, Fit>,
     /// Scores each new duration. Refitted at fixed counts, so that learning does not depend on when
     /// forecasts were requested.
     scoring_fit: Option<Box<Fit>>,
@@ -49,7 +51,7 @@ impl DurationModel {
         let fit_score =
             self.scoring_fit.as_mut().and_then(|fit| fit.learn(&fit.point(inputs)?, seconds, run));
         self.samples.push(seconds, run, tick, inputs);
-        *self.fits.get_mut().unwrap_or_else(PoisonError::into_inner) = Vec::new();
+        self.fits = FitCache::default();
         let count = self.history.count();
         if count.is_power_of_two() || count.is_multiple_of(64) {
             let table = self.samples.table(self.samples.feature_mask(inputs));
@@ -92,15 +94,8 @@ impl DurationModel {
     /// Returns the best curve for an instance's features, unless past durations predict as well.
     pub fn fit(&self, inputs: Inputs<'_>) -> Option<Arc<Fit>> {
         let present = self.samples.feature_mask(inputs);
-        let mut fits = self.fits.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, fit)) = fits.iter().find(|(mask, _)| *mask == present) {
-            return fit.clone();
-        }
-        let fit = Fit::of(self.samples.table(present), Effort::Full).map(Arc::new);
-        fits.truncate(MAX_CACHED_FITS - 1);
-        fits.reserve_exact(1);
-        fits.insert(0, (present, fit.clone()));
-        fit
+        self.fits
+            .get(present, MAX_CACHED_FITS, |&mask| Fit::of(self.samples.table(mask), Effort::Full))
     }
 }
 

@@ -137,7 +137,7 @@ impl Models {
     }
 
     pub(crate) fn is_sensor(&self, task: TaskKey) -> bool {
-        self.model_of(task).profile.as_ref().is_some_and(|profile| profile.waits)
+        self.profile_of(task).is_some_and(|profile| profile.waits)
     }
 
     pub(crate) fn progress(&self, task: TaskKey) -> &ProgressModel {

@@ -2,19 +2,20 @@
 
 use landfall_model::time::Millis;
 use landfall_scheduler::workflow::Retry;
+use serde::{Deserialize, Serialize};
 
 use super::series::Series;
 use crate::normal::P90;
 
 /// Exponentially decaying counts of failures and attempts.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct DecayingRate {
     failures: f32,
     attempts: f32,
 }
 
 /// The long-term and short-term failure rates of a task's first attempts.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct FailureModel {
     long_term: DecayingRate,
     short_term: DecayingRate,
@@ -24,7 +25,7 @@ pub struct FailureModel {
 }
 
 /// Infers a retry policy from a history that has no workflow definitions.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RetryEstimator {
     pub failures: u32,
     retries: u32,

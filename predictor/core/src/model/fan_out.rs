@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::Moment;
+use serde::{Deserialize, Serialize};
 
 use super::distribution::Distribution;
 use super::duration::DurationModel;
@@ -22,7 +23,7 @@ const MAX_TRACKED_RUNS: usize = 64;
 /// In attempts.
 const FAILURE_HALF_LIFE: f32 = 2000.0;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FanOutModel {
     /// The items that have a model of their own.
     pub items: Vec<TaskKey>,
@@ -37,7 +38,7 @@ pub struct FanOutModel {
     runs: VecDeque<TrackedRun>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct TrackedRun {
     number: u32,
     /// Each successful item's start and seconds. `None` once the whole list has been learned.

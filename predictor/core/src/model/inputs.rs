@@ -1,5 +1,7 @@
 //! An instance's features and its day, as the numbers that curves read.
 
+use serde::{Deserialize, Serialize};
+
 use super::days::{CalendarFeature, Day};
 use crate::history::FeatureValue;
 
@@ -10,7 +12,7 @@ pub type Features = [(u32, FeatureValue)];
 const MAX_MAGNITUDE: f64 = 1e30;
 
 /// A model input. A feature with both numeric and categorical values counts as two inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Input {
     Number(u32),
     Category(u32),

@@ -1,5 +1,7 @@
 //! Updates the models with one attempt.
 
+use std::sync::Arc;
+
 use landfall_model::state::AttemptStatus;
 use landfall_model::time::{Millis, Moment};
 
@@ -44,7 +46,8 @@ impl Models {
     /// list's items must come before the task that has the list, which ends with the last of them.
     pub fn learn(&mut self, attempt: &Observation<'_>) {
         let is_item = self.model_of(attempt.task).item_of.is_some();
-        let workflow = &mut self.workflows[self.tasks[attempt.task.index()].workflow as usize];
+        let workflow =
+            Arc::make_mut(&mut self.workflows[self.tasks[attempt.task.index()].workflow as usize]);
         let learn_order = *workflow.learn_order.get_or_insert_with(|| {
             self.workflows_learned += 1;
             self.workflows_learned - 1
@@ -92,9 +95,9 @@ impl Models {
     }
 
     fn learn_skip(&mut self, key: TaskKey, run: u32) {
-        let task = &mut self.tasks[key.index()];
+        let task = Arc::make_mut(&mut self.tasks[key.index()]);
         if task.skipped_runs.is_empty() {
-            self.workflows[task.workflow as usize].skipped_tasks.push(key);
+            Arc::make_mut(&mut self.workflows[task.workflow as usize]).skipped_tasks.push(key);
         }
         task.skipped_runs.retain(|&earlier| earlier + branches::WINDOW > run);
         task.skipped_runs.push(run);
@@ -102,10 +105,12 @@ impl Models {
 
     fn learn_delay(&mut self, attempt: &Observation<'_>, numbers: RunNumbers) {
         let Some(delay) = attempt.start_delay else { return };
-        let (task, delay) =
-            (&mut self.tasks[attempt.task.index()], delay.as_seconds().max(0.0) as f32);
+        let (task, delay) = (
+            Arc::make_mut(&mut self.tasks[attempt.task.index()]),
+            delay.as_seconds().max(0.0) as f32,
+        );
         if task.delay.values().is_empty() {
-            self.workflows[task.workflow as usize].first_delays.learn(delay, 0);
+            Arc::make_mut(&mut self.workflows[task.workflow as usize]).first_delays.learn(delay, 0);
             self.first_delays.learn(delay, 0);
         }
         if let Some(score) = task.delay.learn(delay, numbers.run) {
@@ -122,8 +127,8 @@ impl Models {
     /// Learns how likely an attempt of this kind is to fail.
     fn learn_outcome(&mut self, attempt: &Observation<'_>, failed: bool) {
         let features = self.failure_features(attempt.task, attempt.release, attempt.started_at);
-        let task = &mut self.tasks[attempt.task.index()];
-        let workflow = &mut self.workflows[task.workflow as usize];
+        let task = Arc::make_mut(&mut self.tasks[attempt.task.index()]);
+        let workflow = Arc::make_mut(&mut self.workflows[task.workflow as usize]);
         let Some((failures, failed_at)) = attempt.retry else {
             // Do not train the shared models on a broken task.
             if task.failure.streak() < 2 {
@@ -143,7 +148,9 @@ impl Models {
         // An attempt after the last retry is a rerun, which the repair model covers.
         if failures <= self.retries(attempt.task) {
             if failures == 1 {
-                self.tasks[attempt.task.index()].retry_failures.learn(failed, 30.0);
+                Arc::make_mut(&mut self.tasks[attempt.task.index()])
+                    .retry_failures
+                    .learn(failed, 30.0);
             }
             let depth = usize::from(failures).clamp(1, self.retry_failures.len()) - 1;
             self.retry_failures[depth].learn(failed, 500.0);
@@ -156,7 +163,7 @@ impl Models {
         let is_last =
             attempt.retry.map_or(0, |(failures, _)| failures) >= self.retries(attempt.task);
         let task = &self.tasks[attempt.task.index()];
-        self.workflows[task.workflow as usize].retry_estimator.failures += 1;
+        Arc::make_mut(&mut self.workflows[task.workflow as usize]).retry_estimator.failures += 1;
         self.retry_estimator.failures += 1;
         if let Some(usual) = task.duration.history.mean_of_last(10).filter(|&mean| mean > 0.0) {
             self.failure_lengths.learn((work / usual).min(3.0), 0);
@@ -184,10 +191,10 @@ impl Models {
             && self.arrival(key).is_none()
             && self.fan_out_of(key).is_none();
         self.repairs.learn_success(key, run, started_at);
-        let task = &mut self.tasks[key.index()];
+        let task = Arc::make_mut(&mut self.tasks[key.index()]);
         if task.duration.history.values().is_empty() && task.item_of.is_none() {
-            self.workflows[task.workflow as usize].succeeded_tasks.push(key);
-            self.tasks_by_name.entry(task.name.clone()).or_default().push(key);
+            Arc::make_mut(&mut self.workflows[task.workflow as usize]).succeeded_tasks.push(key);
+            Arc::make_mut(&mut self.tasks_by_name).entry(task.name.clone()).or_default().push(key);
             self.first_durations.learn(work, 0);
             self.complexity.learn(attempt.features, work);
         }
@@ -213,7 +220,7 @@ impl Models {
 
     /// A task's retries, from its definition or else from the history.
     fn retries(&self, task: TaskKey) -> u16 {
-        let profile = self.model_of(task).profile.as_ref();
+        let profile = self.profile_of(task);
         profile.map_or_else(|| self.inferred_retry(task).retries, |profile| profile.retries)
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use landfall_model::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
 
 const INPUTS: usize = 6;
 /// Each weight's prior mean and standard deviation, in the order of [`FailureFeatures::inputs`].
@@ -14,7 +15,7 @@ const PRIORS: [(f64, f64); INPUTS] =
 /// How far each attempt moves a weight's variance back towards its prior.
 const FORGETTING: f64 = 1e-5;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Logistic {
     weights: [f64; INPUTS],
     covariance: [[f64; INPUTS]; INPUTS],
@@ -34,13 +35,13 @@ pub struct FailureFeatures {
 }
 
 /// The recent failure rate of the tasks on one connection or in one workflow.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RecentFailureRate {
     /// Decayed counts at the last attempt end in each recent 30-second bucket.
     counts: VecDeque<Counts>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Counts {
     at: Moment,
     failures: f32,

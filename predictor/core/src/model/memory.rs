@@ -1,5 +1,7 @@
 //! Tracks and predicts a task's peak memory.
 
+use serde::{Deserialize, Serialize};
+
 use super::curve::median;
 use crate::normal::cdf;
 
@@ -9,7 +11,7 @@ const MIN_PEAKS: usize = 4;
 const MIN_SPREAD: f64 = 0.02;
 
 /// The logarithms of the peaks in bytes, oldest first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Peaks(Vec<f32>);
 
 /// The peak of the next attempt.

@@ -9,6 +9,7 @@ pub(crate) mod bootstrap;
 mod branches;
 mod breakdown;
 mod carry_over;
+mod compact;
 mod complexity;
 mod contention;
 pub(crate) mod correlation;
@@ -19,6 +20,7 @@ mod duration;
 mod expectation;
 mod failure;
 mod fan_out;
+mod fit_cache;
 mod inputs;
 mod learning;
 mod logistic;
@@ -39,6 +41,7 @@ use indexmap::{IndexMap, IndexSet};
 use landfall_model::time::Moment;
 use landfall_scheduler::fan_out::{item_name, split_item_name};
 use landfall_scheduler::workflow::SharedResource;
+use serde::{Deserialize, Serialize};
 
 use crate::history::FeatureValue;
 use crate::limit::Limit;
@@ -75,9 +78,12 @@ pub use task_key::TaskKey;
 /// How many recent runs per workflow are tracked, to group attempts by run.
 const MAX_RECENT_RUNS: usize = 256;
 
-#[derive(Debug, Default)]
+/// A clone is cheap: it shares each task's and workflow's model until one of the two changes that.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Models {
+    #[serde(skip)]
     days: Days,
+    #[serde(skip)]
     shared_resources: Vec<SharedResource>,
     profiles: IndexSet<Arc<TaskProfile>>,
     owners: IndexSet<String>,
@@ -86,13 +92,13 @@ pub struct Models {
     repairs: RepairModel,
     feature_names: IndexSet<String>,
     connections: IndexMap<String, RecentFailureRate>,
-    tasks: Vec<TaskModel>,
+    tasks: Vec<Arc<TaskModel>>,
     /// By the task that has the list.
     fan_outs: HashMap<TaskKey, FanOutModel>,
-    workflows: Vec<WorkflowModel>,
-    workflow_numbers: HashMap<String, u32>,
+    workflows: Vec<Arc<WorkflowModel>>,
+    workflow_numbers: Arc<HashMap<String, u32>>,
     /// By name, the tasks that have succeeded, in order of first success.
-    tasks_by_name: HashMap<String, Vec<TaskKey>>,
+    tasks_by_name: Arc<HashMap<String, Vec<TaskKey>>>,
     /// The first duration of each task.
     first_durations: Series,
     complexity: ComplexityModel,
@@ -109,11 +115,12 @@ pub struct Models {
     workflows_learned: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct TaskModel {
     name: String,
     workflow: u32,
-    profile: Option<Arc<TaskProfile>>,
+    /// Position in [`Models::profiles`].
+    profile: Option<u32>,
     /// For an item, the task that has the list.
     item_of: Option<TaskKey>,
     /// Position in [`Models::owners`], from 1. 0 for none.
@@ -136,7 +143,7 @@ struct TaskModel {
     latest: Option<LatestSuccess>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct LatestSuccess {
     run: u64,
     started_at: Moment,
@@ -146,7 +153,7 @@ pub(crate) struct LatestSuccess {
     pub suspiciously_fast: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct WorkflowModel {
     recent_failures: RecentFailureRate,
     tasks: HashMap<String, TaskKey>,
@@ -163,7 +170,7 @@ struct WorkflowModel {
     retry_estimator: RetryEstimator,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct RecentRun {
     key: u64,
     number: u32,
@@ -175,6 +182,11 @@ struct RecentRun {
 impl Models {
     pub fn new(ModelSettings { days, shared_resources }: ModelSettings) -> Self {
         Self { days, shared_resources, ..Self::default() }
+    }
+
+    /// Completes deserialised models with the settings that they were fitted under.
+    pub fn with_settings(self, ModelSettings { days, shared_resources }: ModelSettings) -> Self {
+        Self { days, shared_resources, ..self }
     }
 
     /// Interns feature names for observations and simulation inputs. Drops non-finite numbers.
@@ -198,7 +210,10 @@ impl Models {
         }
         let profile = Arc::new(profile);
         let (number, _) = self.profiles.insert_full(profile);
-        let (profile, task) = (&self.profiles[number], &mut self.tasks[key.index()]);
+        if self.model_of(key).profile == Some(number as u32) {
+            return;
+        }
+        let (profile, task) = (&self.profiles[number], Arc::make_mut(&mut self.tasks[key.index()]));
         let numbers = profile.systems().into_iter().map(|name| {
             let known = self.connections.get_index_of(name);
             known.unwrap_or_else(|| {
@@ -208,7 +223,7 @@ impl Models {
         task.connections = numbers.map(|number| number as u32).collect();
         let owner = profile.owner.clone().map(|owner| self.owners.insert_full(owner).0 + 1);
         task.owner = owner.and_then(|owner| owner.try_into().ok()).unwrap_or(0);
-        task.profile = Some(Arc::clone(profile));
+        task.profile = Some(number as u32);
         self.contention.assign(key, profile);
     }
 
@@ -237,27 +252,32 @@ impl Models {
 
     fn workflow_number(&mut self, workflow: &str) -> usize {
         self.workflow_numbers.get(workflow).copied().unwrap_or_else(|| {
-            self.workflow_numbers.insert(workflow.to_owned(), self.workflows.len() as u32);
-            self.workflows.push(WorkflowModel::default());
+            Arc::make_mut(&mut self.workflow_numbers)
+                .insert(workflow.to_owned(), self.workflows.len() as u32);
+            self.workflows.push(Arc::default());
             self.workflows.len() as u32 - 1
         }) as usize
     }
 
     fn add_task(&mut self, workflow: usize, task: &str) -> TaskKey {
-        let (new, item_of) =
-            (TaskKey(self.tasks.len() as u32), self.task_with_item(workflow, task));
-        let key = *self.workflows[workflow].tasks.entry(task.to_owned()).or_insert(new);
-        if key != new {
+        if let Some(&key) = self.workflows[workflow].tasks.get(task) {
             return key;
         }
+        let (key, item_of) =
+            (TaskKey(self.tasks.len() as u32), self.task_with_item(workflow, task));
+        Arc::make_mut(&mut self.workflows[workflow]).tasks.insert(task.to_owned(), key);
         let (name, workflow) = (task.to_owned(), workflow as u32);
-        self.tasks.push(TaskModel { name, workflow, item_of, ..TaskModel::default() });
+        self.tasks.push(Arc::new(TaskModel { name, workflow, item_of, ..TaskModel::default() }));
         if let Some(list) = item_of {
             self.fan_outs.entry(list).or_default().items.push(key);
-            let profile = self.model_of(list).profile.as_deref().cloned().unwrap_or_default();
+            let profile = self.profile_of(list).cloned().unwrap_or_default();
             self.describe(key, TaskProfile { fans_out: false, ..profile });
         }
         key
+    }
+
+    fn profile_of(&self, task: TaskKey) -> Option<&TaskProfile> {
+        Some(&self.profiles[self.model_of(task).profile? as usize])
     }
 
     pub fn task_count(&self) -> usize {
@@ -274,14 +294,16 @@ impl Models {
         for task in old.tasks {
             let workflow = self.workflow_number(names[task.workflow as usize]);
             let key = self.add_task(workflow, &task.name);
-            task.profile.inspect(|profile| self.describe(key, TaskProfile::clone(profile)));
+            if let Some(number) = task.profile {
+                self.describe(key, TaskProfile::clone(&old.profiles[number as usize]));
+            }
         }
     }
 
     /// Fits contention to ended attempts, given in the order of their ends.
     pub fn fit_contention(&self, spans: &[Span]) -> Contention {
         let window = Contention::window(self.described_tasks());
-        let profile = |task| self.model_of(task).profile.as_deref();
+        let profile = |task| self.profile_of(task);
         Contention::fit(
             &spans[spans.len().saturating_sub(window)..],
             profile,
@@ -293,7 +315,9 @@ impl Models {
     pub fn set_contention(&mut self, contention: Contention) {
         self.contention = contention;
         for (task, key) in self.tasks.iter().zip(0..) {
-            task.profile.as_ref().inspect(|profile| self.contention.assign(TaskKey(key), profile));
+            if let Some(number) = task.profile {
+                self.contention.assign(TaskKey(key), &self.profiles[number as usize]);
+            }
         }
     }
 

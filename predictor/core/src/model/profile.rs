@@ -2,6 +2,7 @@
 
 use landfall_scheduler::instance_graph::ANY_QUEUE;
 use landfall_scheduler::workflow::{SharedResource, Task};
+use serde::{Deserialize, Serialize};
 
 use super::days::Days;
 
@@ -11,7 +12,7 @@ pub struct ModelSettings {
     pub shared_resources: Vec<SharedResource>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TaskProfile {
     pub owner: Option<String>,
     /// With the slots that the task takes in each.
@@ -26,7 +27,7 @@ pub struct TaskProfile {
 }
 
 /// Tasks that may run on one shared resource.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Group {
     Pool(String),
     Connection(String),

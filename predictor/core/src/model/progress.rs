@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use landfall_model::time::Millis;
+use serde::{Deserialize, Serialize};
 
 use super::distribution::Distribution;
 
@@ -29,7 +30,7 @@ pub struct ProgressReport {
 }
 
 /// For each recent success that reported: its shares, each with the share of its work done by then.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProgressModel(VecDeque<Vec<(f32, f32)>>);
 
 impl ProgressModel {

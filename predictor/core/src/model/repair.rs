@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use landfall_model::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
 
 use super::TaskKey;
 use crate::normal::{cdf, inverse_cdf};
@@ -17,14 +18,14 @@ const POOLED_WEIGHT: f64 = 2.0;
 const PRIOR_VARIANCE: f64 = 0.8;
 
 /// Owners are numbered. A task with none counts as one more owner.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RepairModel {
     owners: Vec<Record>,
     /// One for each task at most, so that a task that fails every minute counts once a day.
     open: BTreeMap<TaskKey, Failure>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Failure {
     run: u64,
     at: Moment,
@@ -32,7 +33,7 @@ struct Failure {
 }
 
 /// Decayed counts, and sums of the logarithms of the repairs' seconds.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Record {
     abandoned: f64,
     repaired: f64,

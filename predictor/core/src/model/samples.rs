@@ -1,9 +1,11 @@
 //! One task's recent successes with their features, from which curves are fitted.
 
 use landfall_model::time::{Millis, Moment};
+use serde::{Deserialize, Serialize};
 
+use super::compact::make_room;
 use super::curve::{MIN_ROWS, Table};
-use super::days::{CalendarFeature, Day};
+use super::days::CalendarFeature;
 use super::inputs::{Input, Inputs, encode_value};
 
 const MAX_ROWS: usize = 256;
@@ -15,7 +17,7 @@ const MIN_CALENDAR_SPAN: Millis = Millis::days(20);
 /// Which of a task's features an instance has, one bit for each.
 pub type FeatureMask = u32;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Samples {
     /// Oldest first.
     rows: Vec<Sample>,
@@ -23,11 +25,12 @@ pub struct Samples {
     columns: Vec<(Input, Vec<f32>)>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Sample {
     seconds: f32,
     run: u32,
-    day: Day,
+    /// By [`CalendarFeature`].
+    categories: [u8; CalendarFeature::ALL.len()],
     /// Since the Unix epoch.
     hour: i32,
 }
@@ -38,6 +41,7 @@ impl Samples {
             if self.columns.len() < MAX_FEATURES
                 && self.columns.iter().all(|column| column.0 != input)
             {
+                self.columns.reserve_exact(1);
                 self.columns.push((input, vec![f32::NAN; self.rows.len()]));
             }
         }
@@ -45,9 +49,12 @@ impl Samples {
         let surplus = (self.rows.len() + 1).saturating_sub(max_rows);
         self.rows.drain(..surplus);
         let hour = (tick.0 / Millis::hours(1).0) as i32;
-        self.rows.push(Sample { seconds, run, day: inputs.day, hour });
+        let categories = CalendarFeature::ALL.map(|feature| inputs.day.category(feature));
+        make_room(&mut self.rows);
+        self.rows.push(Sample { seconds, run, categories, hour });
         self.columns.retain_mut(|(input, values)| {
             values.drain(..surplus);
+            make_room(values);
             values.push(inputs.get(*input).unwrap_or(f32::NAN));
             values.iter().rev().any(|value| !value.is_nan())
         });
@@ -107,7 +114,7 @@ impl Samples {
         let span = hours().max().zip(hours().min()).map_or(0, |(last, first)| last - first);
         if Millis::hours(span) >= MIN_CALENDAR_SPAN {
             for feature in CalendarFeature::ALL {
-                let categories = rows().map(|row| row.day.category(feature).into());
+                let categories = rows().map(|row| row.categories[feature as usize].into());
                 table.add(Input::Calendar(feature), categories.collect());
             }
         }

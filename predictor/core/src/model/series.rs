@@ -6,12 +6,15 @@
 
 use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
+
+use super::compact::make_room;
 use super::distribution::{Distribution, KNOT_QUANTILES, weighted_quantiles};
 use crate::normal::inverse_cdf;
 
 /// In runs.
 const HALF_LIVES: [f32; 4] = [2.0, 5.0, 15.0, 60.0];
-/// The number of values kept.
+/// The number of values kept. Their ages must fit a byte.
 const WINDOW: usize = 128;
 const LOSS_QUANTILES: [f32; 3] = [0.1, 0.5, 0.9];
 /// The decay of each half-life's loss per new value.
@@ -28,7 +31,7 @@ static WEIGHTS: LazyLock<[PerHalfLife; WINDOW]> = LazyLock::new(|| {
     std::array::from_fn(|age| HALF_LIVES.map(|half_life| (-(age as f32) / half_life).exp2()))
 });
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Series {
     /// In ascending order of seconds.
     values: Vec<Value>,
@@ -37,13 +40,23 @@ pub struct Series {
     losses: PerHalfLife,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Value {
     pub seconds: f32,
-    /// The value's sequence number.
-    number: u32,
-    /// The run's number within its workflow.
-    pub run: u32,
+    /// The run's number, then the lowest byte of the value's sequence number.
+    numbers: u32,
+}
+
+impl Value {
+    /// The run's number within its workflow. Numbers restart with each fit, and fit three bytes.
+    pub fn run(&self) -> u32 {
+        self.numbers >> 8
+    }
+
+    /// How many of a series' `count` values came after this one.
+    fn age(&self, count: u32) -> usize {
+        (count - 1).wrapping_sub(self.numbers) as u8 as usize
+    }
 }
 
 /// The half-lives' shares, summed over several series.
@@ -76,11 +89,12 @@ impl Series {
             self.update_losses(seconds);
         }
         match self.values.len() {
-            WINDOW => self.values.retain(|value| (self.count - value.number) < WINDOW as u32),
+            WINDOW => self.values.retain(|value| value.age(self.count) < WINDOW - 1),
             age => (self.total_weights.iter_mut().zip(WEIGHTS[age])).for_each(|(sum, w)| *sum += w),
         }
         let position = self.values.partition_point(|value| value.seconds < seconds);
-        self.values.insert(position, Value { seconds, number: self.count, run });
+        make_room(&mut self.values);
+        self.values.insert(position, Value { seconds, numbers: run << 8 | self.count & 0xFF });
         self.count += 1;
         score.flatten()
     }
@@ -111,7 +125,7 @@ impl Series {
     }
 
     pub fn mean_of_last(&self, count: u32) -> Option<f32> {
-        let latest = self.values.iter().filter(|value| self.count - value.number <= count);
+        let latest = self.values.iter().filter(|value| self.age(value) < count as usize);
         let sum: f32 = latest.map(|value| value.seconds).sum();
         (self.count > 0).then(|| sum / self.count.min(count) as f32)
     }
@@ -165,7 +179,7 @@ impl Series {
     }
 
     fn age(&self, value: &Value) -> usize {
-        (self.count - 1 - value.number) as usize
+        value.age(self.count)
     }
 }
 

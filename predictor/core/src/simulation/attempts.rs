@@ -62,7 +62,7 @@ impl<'a> AttemptSampler<'a> {
         let instances = setup.dispatcher.plan().instances();
         let is_undelayed = |&instance: &InstanceId| {
             matches!(setup.dispatcher.progress(instance), Progress::Waiting { failures: 0, .. })
-                && !setup.tables.parameters[instance.index()].has_delay
+                && !setup.tables.has_delay(instance)
         };
         Self {
             first_attempts: vec![f32::NAN; instances.len()],
@@ -88,6 +88,11 @@ impl<'a> AttemptSampler<'a> {
         self.draw_first_attempts();
     }
 
+    /// A value in `0..1`, with which this sample rounds fractions of a slot.
+    pub fn rounding(&self) -> f32 {
+        self.draw.share()
+    }
+
     /// The instances on the branches that this sample does not take.
     pub fn skipped(&self) -> impl Iterator<Item = InstanceId> {
         let outcomes = self.tables.branches.iter().map(|own| own.at(self.draw.of(own.key).share()));
@@ -103,10 +108,10 @@ impl<'a> AttemptSampler<'a> {
             return Attempt { delay: Millis::ZERO, seconds, fails };
         }
         let mut attempt = self.undelayed_attempt(instance, failures, is_repaired);
-        if self.tables.parameters[instance.index()].has_delay {
+        if self.tables.has_delay(instance) {
             let score =
                 self.score(instance, 1, self.attempt_draw(instance, failures).delay_level());
-            attempt.delay = seconds(self.tables.delays[instance.index()].at(score));
+            attempt.delay = seconds(self.tables.delay(instance).at(score));
         }
         attempt
     }
@@ -126,7 +131,7 @@ impl<'a> AttemptSampler<'a> {
     ) -> Attempt {
         let item = self.attempt_draw(instance, LIST_DRAW).of(list.started.into());
         let (retry, length) = (self.plan.retry(instance), list.seconds(list.started));
-        let delay = self.tables.delays[instance.index()].at(self.scores[item.delay_level()]);
+        let delay = self.tables.delay(instance).at(self.scores[item.delay_level()]);
         let mut attempt = Attempt { delay: seconds(delay), seconds: 0.0, fails: false };
         for failures in 0..=retry.retries {
             let draw = item.of(failures.into());

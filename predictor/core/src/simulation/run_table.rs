@@ -63,13 +63,13 @@ pub fn run_keys(input: &SimulationInput<'_>) -> Vec<u64> {
 }
 
 /// `now` is the moment up to which ended attempts count as evidence.
-pub fn run_tables(
+pub fn run_tables<'a>(
     input: &SimulationInput<'_>,
     models: &Models,
     now: Moment,
     keys: &[u64],
     duration_fits: &[DurationFit],
-    distributions: [&[Distribution]; 2],
+    distributions: impl Fn(InstanceId) -> [Option<&'a Distribution>; 2] + Sync,
 ) -> Vec<RunTable> {
     let plan = input.plan();
     let (duration_spread, delay_spread) = (&models.duration_correlation, &models.delay_correlation);
@@ -89,8 +89,7 @@ pub fn run_tables(
             plan.instances_of(run).zip(&tasks).enumerate()
         {
             for (part, series) in models.series(task, duration_fit).into_iter().enumerate() {
-                let present = &distributions[part][instance.index()];
-                if !present.is_zero() {
+                if let Some(present) = distributions(instance)[part].filter(|own| !own.is_zero()) {
                     let take = |run_index: usize, score| {
                         bootstrap_scores[run_index * tasks.len() + position][part] = score
                     };

@@ -6,32 +6,36 @@ use std::collections::BinaryHeap;
 use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
+use landfall_scheduler::min_heap::MinHeap;
 use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
 
 use super::attempts::{Attempt, AttemptSampler, seconds};
 use super::expected_runs::quiet_until;
 use super::fan_out::SampledItems;
 use super::offset::Offset;
-use super::setup::Setup;
+use super::setup::{Columns, Setup};
 use super::shared_clocks::SharedClocks;
 use super::tables::Tables;
+use super::unplanned_load::SampledLoad;
 
 /// One thread's reusable memory.
 pub struct Sampler<'a> {
     setup: &'a Setup<'a>,
     plan: &'a Plan,
     tables: &'a Tables,
+    columns: Columns,
     attempts: AttemptSampler<'a>,
     dispatcher: Dispatcher,
     decisions: Vec<Decision>,
     /// The ends of the attempts that are on no shared resource.
-    ends: BinaryHeap<Reverse<EndEvent>>,
+    ends: MinHeap<EndEvent>,
     clocks: SharedClocks<'a>,
     timers: BinaryHeap<Reverse<(Moment, InstanceId, Timer)>>,
     /// By instance. Empty if every attempt simply takes its duration and nothing is repaired.
     states: Vec<SampleState>,
     /// In the order of [`Tables::fan_outs`].
     lists: Vec<SampledItems<'a>>,
+    unplanned: SampledLoad<'a>,
     has_dependent_lengths: bool,
     has_quiet_periods: bool,
 }
@@ -106,10 +110,12 @@ impl<'a> Sampler<'a> {
             setup,
             plan,
             tables,
+            columns: setup.columns(),
+            unplanned: SampledLoad::default(),
             attempts: AttemptSampler::new(setup),
             dispatcher: setup.dispatcher.clone(),
             decisions: Vec::new(),
-            ends: BinaryHeap::new(),
+            ends: MinHeap::default(),
             clocks: SharedClocks::new(&tables.resources, setup.as_of),
             timers: BinaryHeap::new(),
             states: vec![
@@ -127,17 +133,25 @@ impl<'a> Sampler<'a> {
         &self.states
     }
 
-    /// After a sample, it has every instance's end.
+    /// After a sample, it has the end of every instance that was simulated.
     pub fn dispatcher(&self) -> &Dispatcher {
         &self.dispatcher
     }
 
-    /// Fills a `row` of `NEVER`, as [`Setup::width`] lays it out.
+    /// Fills a `row` of `NEVER`, as [`Columns`] lays it out.
     pub fn simulate(&mut self, sample: u64, row: &mut [Offset]) {
         let as_of = self.setup.as_of;
         self.begin(sample, row);
-        let mut now = as_of;
+        let (mut now, mut targets) = (as_of, self.setup.targets);
         loop {
+            while let [target, rest @ ..] = targets
+                && row[self.columns.end(*target)] != Offset::NEVER
+            {
+                if rest.is_empty() {
+                    return;
+                }
+                targets = rest;
+            }
             self.dispatcher.decide(now, &mut self.decisions);
             let mut freed = false;
             for index in 0..self.decisions.len() {
@@ -147,24 +161,27 @@ impl<'a> Sampler<'a> {
                 continue;
             }
             let mut next = earliest(
-                self.ends.peek().map(|end| as_of + end.0.after()),
+                self.ends.peek().map(|end| as_of + end.after()),
                 self.dispatcher.next_wake(),
             );
             if !self.states.is_empty() {
                 next = earliest(next, self.timers.peek().map(|timer| timer.0.0));
                 next = earliest(next, self.clocks.next_end());
             }
-            let Some(next) = next else { return };
+            let Some(next) = earliest(next, self.unplanned.next_change()) else { return };
             now = next.max(now);
-            while let Some(&Reverse(end)) = self.ends.peek()
+            while let Some(end) = self.ends.peek()
                 && end.after() <= now - as_of
             {
+                self.dispatcher.prefetch_downstream(end.instance());
                 self.ends.pop();
+                self.ends.peek().inspect(|next| self.dispatcher.prefetch(next.instance()));
                 self.end(end.instance(), end.fails(), now, row);
             }
             if !self.states.is_empty() {
                 self.advance(now, row);
             }
+            self.unplanned.apply(now, &mut self.dispatcher, &mut self.clocks);
         }
     }
 
@@ -172,7 +189,10 @@ impl<'a> Sampler<'a> {
         let as_of = self.setup.as_of;
         self.dispatcher.reset_to(self.setup.dispatcher);
         self.attempts.begin(sample);
+        self.ends.clear();
+        self.timers.clear();
         self.clocks.reset(as_of);
+        self.unplanned = SampledLoad::new(&self.tables.unplanned, self.attempts.rounding());
         self.states.fill(SampleState::default());
         for instance in self.attempts.skipped() {
             self.dispatcher.bypass(instance);
@@ -196,7 +216,7 @@ impl<'a> Sampler<'a> {
             let Progress::Running { failures, since } = self.dispatcher.progress(instance) else {
                 continue;
             };
-            row[2 * instance.index()] = Offset::ZERO;
+            row[self.columns.start(instance)] = Offset::ZERO;
             let timeout = self.plan.timeout(instance).map(|timeout| since + timeout);
             self.run(instance, self.attempts.rest(running, failures), as_of, timeout);
             if let Some(state) = self.states.get_mut(instance.index()) {
@@ -217,10 +237,10 @@ impl<'a> Sampler<'a> {
                 return true;
             }
             Decision::Settled(instance, InstanceState::Success) => {
-                row[2 * instance.index() + 1] = offset().skipped();
+                row[self.columns.end(instance)] = offset().skipped();
             }
             Decision::RunEnded(run, RunState::Success) => {
-                row[2 * self.plan.instance_count() + run.index()] = offset();
+                row[self.columns.run_end(run)] = offset();
             }
             Decision::Ticked(_)
             | Decision::Evaluate(_)
@@ -238,7 +258,7 @@ impl<'a> Sampler<'a> {
         if state.is_some_and(|state| state.is_skipped) {
             // It was already in line for a slot.
             self.dispatcher.ended(instance, NextStep::End(InstanceState::Success), now);
-            row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of).skipped();
+            row[self.columns.end(instance)] = Offset::new(now - self.setup.as_of).skipped();
             return true;
         }
         let is_list = state.is_some_and(|state| state.is_list);
@@ -261,7 +281,7 @@ impl<'a> Sampler<'a> {
         let attempt = self.attempts.next(instance, failures, is_repaired);
         let timeout = self.dispatcher.began(instance, now + attempt.delay);
         // Only a retry can find the start already set, so skip the read (a cache miss) otherwise.
-        let start = &mut row[2 * instance.index()];
+        let start = &mut row[self.columns.start(instance)];
         if (failures == 0 && !is_repaired && !has_waited) || *start == Offset::NEVER {
             *start = Offset::new(now + attempt.delay - self.setup.as_of);
         }
@@ -278,11 +298,11 @@ impl<'a> Sampler<'a> {
         let attempt = self.attempts.next_item(instance, list, state.is_repaired);
         let began = now + attempt.delay;
         if list.started == 0 {
-            (state.began, row[2 * instance.index()]) = (began, Offset::new(began - as_of));
+            (state.began, row[self.columns.start(instance)]) = (began, Offset::new(began - as_of));
         }
         list.started += 1;
         let end = began + seconds(attempt.seconds) - as_of;
-        self.ends.push(Reverse(EndEvent::new(end, instance, attempt.fails)));
+        self.ends.push(EndEvent::new(end, instance, attempt.fails));
     }
 
     /// The list fails with its last item if any has failed. A repair runs one item again.
@@ -341,7 +361,7 @@ impl<'a> Sampler<'a> {
         }
         // An attempt that would outlast its timeout is left for the dispatcher to end.
         if timeout.is_none_or(|timeout| end <= timeout) {
-            self.ends.push(Reverse(EndEvent::new(end - self.setup.as_of, instance, fails)));
+            self.ends.push(EndEvent::new(end - self.setup.as_of, instance, fails));
         }
         false
     }
@@ -361,10 +381,10 @@ impl<'a> Sampler<'a> {
 
     #[inline]
     fn record_success(&self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
-        row[2 * instance.index() + 1] = Offset::new(now - self.setup.as_of);
+        row[self.columns.end(instance)] = Offset::new(now - self.setup.as_of);
         if self.has_dependent_lengths {
             let length = now - self.states[instance.index()].began;
-            row[self.setup.first_length() + instance.index()] = Offset::new(length);
+            row[self.columns.length(instance)] = Offset::new(length);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use landfall_model::time::Moment;
 use landfall_scheduler::dispatch::Dispatcher;
+use landfall_scheduler::plan::{InstanceId, RunId};
 
 use super::tables::Tables;
 
@@ -14,18 +15,56 @@ pub struct Setup<'a> {
     pub last_attempts_succeed: bool,
     /// All that has already failed is rerun at this time, instead of when its owner usually does.
     pub mended_at: Option<Moment>,
+    /// If there are any, a sample may stop once they have all succeeded.
+    pub targets: &'a [InstanceId],
+    /// Called before each sample.
+    pub pause: fn(),
+}
+
+/// The columns of a sample's row: each instance's end, each run's end, the length of each
+/// instance's successful attempt if lengths depend on the night, and each instance's start.
+#[derive(Clone, Copy)]
+pub struct Columns {
+    first_run_end: usize,
+    first_length: usize,
+    pub first_start: usize,
+    pub width: usize,
 }
 
 impl Setup<'_> {
-    /// The length of a sample's row: each instance's start and end, each run's end and, if lengths
-    /// depend on the night, the length of each instance's successful attempt.
-    pub fn width(&self) -> usize {
-        let instances = self.dispatcher.plan().instance_count();
-        self.first_length() + if self.tables.has_dependent_lengths() { instances } else { 0 }
+    pub fn columns(&self) -> Columns {
+        let plan = self.dispatcher.plan();
+        let instances = plan.instance_count();
+        let first_length = instances + plan.runs().len();
+        let lengths = if self.tables.has_dependent_lengths() { instances } else { 0 };
+        let first_start = first_length + lengths;
+        Columns {
+            first_run_end: instances,
+            first_length,
+            first_start,
+            width: first_start + instances,
+        }
+    }
+}
+
+impl Columns {
+    #[inline]
+    pub fn end(self, instance: InstanceId) -> usize {
+        instance.index()
     }
 
-    pub fn first_length(&self) -> usize {
-        let plan = self.dispatcher.plan();
-        2 * plan.instance_count() + plan.runs().len()
+    #[inline]
+    pub fn run_end(self, run: RunId) -> usize {
+        self.first_run_end + run.index()
+    }
+
+    #[inline]
+    pub fn length(self, instance: InstanceId) -> usize {
+        self.first_length + instance.index()
+    }
+
+    #[inline]
+    pub fn start(self, instance: InstanceId) -> usize {
+        self.first_start + instance.index()
     }
 }

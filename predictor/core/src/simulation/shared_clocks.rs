@@ -19,6 +19,8 @@ struct Clock {
     /// The milliseconds of work that an attempt running from the beginning would have done.
     served: f64,
     load: f64,
+    /// The load of work that is not in the plan.
+    unplanned_load: f64,
     speed: f64,
     running: BinaryHeap<Reverse<Attempt>>,
 }
@@ -40,7 +42,7 @@ impl<'a> SharedClocks<'a> {
     pub fn reset(&mut self, now: Moment) {
         self.now = now;
         for clock in &mut self.clocks {
-            (clock.served, clock.load) = (0.0, 0.0);
+            (clock.served, clock.load, clock.unplanned_load) = (0.0, 0.0, 0.0);
             clock.running.clear();
         }
     }
@@ -62,6 +64,11 @@ impl<'a> SharedClocks<'a> {
         if clock.running.len() < before {
             clock.add_load(-member.demand, &self.resources[member.resource]);
         }
+    }
+
+    pub fn set_unplanned_load(&mut self, resource: usize, load: f32) {
+        self.clocks[resource].unplanned_load = load.into();
+        self.clocks[resource].add_load(0.0, &self.resources[resource]);
     }
 
     /// When the first attempt ends, if no other starts before then.
@@ -98,6 +105,6 @@ impl<'a> SharedClocks<'a> {
 impl Clock {
     fn add_load(&mut self, demand: f32, resource: &Resource) {
         self.load = if self.running.is_empty() { 0.0 } else { self.load + f64::from(demand) };
-        self.speed = resource.speed(self.load).max(1e-6);
+        self.speed = resource.speed(self.load + self.unplanned_load).max(1e-6);
     }
 }

@@ -11,6 +11,7 @@ use super::draws::Draw;
 use super::fan_out::FanOutTable;
 use super::run_table::{BranchTable, RunTable, branch_tables, run_keys, run_tables};
 use super::running::{ArrivalTable, RunningAttempt};
+use super::unplanned_load::{LoadChange, load_changes};
 use crate::input::{KnownFailureCause, SimulationInput};
 use crate::memory_limit::memory_failure_causes;
 use crate::model::{Distribution, DurationFit, Member, Models, RepairTime, Resource};
@@ -21,7 +22,8 @@ pub struct Tables {
     pub parameters: Vec<InstanceParameters>,
     /// At full speed, and with nothing to wait for.
     pub durations: Vec<Distribution>,
-    pub delays: Vec<Distribution>,
+    /// `None` if it is zero, as it is for every task that Landfall starts itself.
+    delays: Vec<Option<Box<Distribution>>>,
     /// By run.
     pub runs: Vec<RunTable>,
     pub branches: Vec<BranchTable>,
@@ -36,6 +38,7 @@ pub struct Tables {
     /// By owner.
     pub repairs: Vec<RepairTime>,
     pub resources: Vec<Resource>,
+    pub unplanned: Vec<LoadChange>,
     later_retry_failures: [f32; 2],
     /// By instance. Empty if all are `Fixed`.
     lengths: Vec<Length>,
@@ -54,7 +57,6 @@ pub struct InstanceParameters {
     pub key: u64,
     pub first_failure: f32,
     retry_failure: f32,
-    pub has_delay: bool,
     owner: u16,
     /// Position in [`Tables::failure_causes`].
     pub failure_cause: u32,
@@ -70,7 +72,7 @@ enum Length {
 
 type Columns = (
     (Vec<InstanceParameters>, (Vec<Length>, Vec<DurationFit>)),
-    (Vec<Distribution>, Vec<Distribution>),
+    (Vec<Distribution>, Vec<Option<Box<Distribution>>>),
 );
 
 impl Tables {
@@ -89,7 +91,9 @@ impl Tables {
         }
         // Ten years ahead, no finished attempt counts as evidence.
         let ahead = if scenario == Scenario::Usual { Millis::days(3650) } else { Millis::ZERO };
-        let distributions = [&durations[..], &delays];
+        let distributions = |instance: InstanceId| {
+            [Some(&durations[instance.index()]), delays[instance.index()].as_deref()]
+        };
         let mut tables = Self {
             runs: run_tables(
                 input,
@@ -105,6 +109,7 @@ impl Tables {
                 .filter_map(|own| fan_out(input, models, scenario, own))
                 .collect(),
             running: Vec::new(),
+            unplanned: Vec::new(),
             failed: plan.instances().filter_map(|instance| failure(input, instance)).collect(),
             failure_length: models.failure_length(),
             failure_causes: vec![(0, 0.0)],
@@ -118,12 +123,28 @@ impl Tables {
         };
         let running = plan.instances().filter_map(|own| tables.running_attempt(input, models, own));
         tables.running = running.collect();
+        tables.unplanned = load_changes(input, |instance| {
+            let is_idle = tables.arrival(instance).is_some_and(|arrival| arrival.frees_slots);
+            let seconds =
+                if is_idle { 0.0 } else { tables.tonight(input, instance).trimmed_mean() };
+            (seconds, tables.member(instance))
+        });
         if scenario == Scenario::Tonight {
             input.failure_causes.iter().for_each(|cause| tables.add_failure_cause(input, cause));
             memory_failure_causes(input, models)
                 .for_each(|cause| tables.add_failure_cause(input, &cause));
         }
         tables
+    }
+
+    #[inline]
+    pub fn has_delay(&self, instance: InstanceId) -> bool {
+        self.delays[instance.index()].is_some()
+    }
+
+    #[inline]
+    pub fn delay(&self, instance: InstanceId) -> &Distribution {
+        self.delays[instance.index()].as_deref().unwrap_or(&Distribution::ZERO)
     }
 
     /// The chance that a known cause fails every further attempt of an instance.
@@ -300,7 +321,7 @@ fn describe(
     scenario: Scenario,
     instance: InstanceId,
     run_key: u64,
-) -> (InstanceParameters, Length, DurationFit, Distribution, Distribution) {
+) -> (InstanceParameters, Length, DurationFit, Distribution, Option<Box<Distribution>>) {
     let (own, subject) = (&input.instances[instance.index()], input.subject(instance));
     let mut expected = match scenario {
         Scenario::Tonight => models.expect(&subject),
@@ -335,12 +356,12 @@ fn describe(
         key: Draw::seeded(run_key).of_name(&own.name).key(),
         first_failure: expected.first_failure,
         retry_failure: expected.retry_failure,
-        has_delay: !expected.delay.is_zero(),
         owner: models.owner(own.task),
         failure_cause: 0,
     };
     let duration = expected.duration.scaled(own.overrides.duration_factor);
-    (parameters, length, expected.duration_fit, duration, expected.delay)
+    let delay = (!expected.delay.is_zero()).then(|| Box::new(expected.delay));
+    (parameters, length, expected.duration_fit, duration, delay)
 }
 
 fn fan_out(

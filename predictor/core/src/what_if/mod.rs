@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::input::Named;
-use crate::simulation::{Scenario, round_to_second, simulate};
+use crate::simulation::{Samples, Scenario, round_to_second};
 use crate::simulator::Simulator;
 pub use change::{Change, InvalidChange, Target};
 pub use remedy::Remedy;
@@ -83,9 +83,13 @@ impl Simulator<'_> {
 impl Outcome {
     fn of(simulator: &Simulator<'_>) -> Self {
         let (input, plan) = (simulator.input, simulator.input.plan());
-        let sampled = simulate(&simulator.setup(), simulator.samples);
-        let slas = input.open_slas().map(|instance| {
-            let (end, sla) = (sampled.end(instance), plan.sla_deadline(instance));
+        let sampled = Samples::of(&simulator.setup(), simulator.samples);
+        let slas = Vec::from_iter(input.open_slas());
+        let ends =
+            sampled.ends(&Vec::from_iter(slas.iter().map(|&own| (plan.run_of(own), Some(own)))));
+        let run_ends = sampled.ends(&Vec::from_iter(plan.runs().map(|run| (run, None))));
+        let slas = slas.into_iter().zip(ends).map(|(instance, end)| {
+            let sla = plan.sla_deadline(instance);
             let prospect = Prospect {
                 end: end.quantiles.map(|ends| ends.map(round_to_second)),
                 deadline: sla.map(|sla| sla.deadline.timestamp()),
@@ -96,7 +100,7 @@ impl Outcome {
         });
         let runs = plan.runs().filter(|run| input.runs[run.index()].reported).filter_map(|run| {
             let open = plan.instances_of(run).find(|&instance| input.is_open(instance))?;
-            let end = sampled.run_end(run).quantiles.map(|ends| ends.map(round_to_second));
+            let end = run_ends[run.index()].quantiles.map(|ends| ends.map(round_to_second));
             let prospect =
                 Prospect { end, deadline: None, importance: None, on_time_probability: None };
             let (task, owner, tables) = Default::default();

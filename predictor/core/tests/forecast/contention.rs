@@ -143,7 +143,7 @@ fn a_smaller_pool_is_a_remedy_where_it_speeds_up_the_task_that_matters() {
 fn an_explanation_gives_the_time_lost_to_contention() {
     let explain = |law| {
         history(law).with_simulator(Some(&cluster(|_, task| task)), TONIGHT, |simulator| {
-            simulator.explain(open(simulator, "etl/t1"), &[])
+            explanation_of(simulator, "etl/t1")
         })
     };
     let slowed = explain(EQUAL_SHARES);

@@ -39,9 +39,7 @@ fn forked() -> (Definitions, HistoryFixture) {
 }
 
 fn explain((project, fixture): &(Definitions, HistoryFixture), at: f64) -> Explanation {
-    fixture.with_simulator(Some(project), at, |simulator| {
-        simulator.explain(open(simulator, "etl/report"), &[])
-    })
+    fixture.with_simulator(Some(project), at, |simulator| explanation_of(simulator, "etl/report"))
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use landfall_model::time::{Millis, Moment};
+use landfall_predictor::explain::Explanation;
 use landfall_predictor::forecast::{Forecast, Sampling};
 use landfall_predictor::history::{self, History};
 use landfall_predictor::replay::HistoryReplay;
@@ -114,6 +115,11 @@ impl HistoryFixture {
 /// The earliest instance of `workflow/task` that has yet to succeed.
 pub fn open(simulator: &Simulator<'_>, name: &str) -> InstanceId {
     simulator.input().open_instances(name, None)[0]
+}
+
+pub fn explanation_of(simulator: &Simulator<'_>, name: &str) -> Explanation {
+    let instance = Some(open(simulator, name));
+    simulator.diagnose_with(&simulator.forecast(), &[], instance, None).explanation.unwrap()
 }
 
 /// The earliest row of `workflow/task`, or with `workflow/` of a run's end.

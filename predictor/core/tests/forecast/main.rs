@@ -9,6 +9,7 @@ mod failures;
 mod fan_out;
 mod features;
 mod fixture;
+mod large_inputs;
 mod leakage;
 mod open_runs;
 mod priority_planner;

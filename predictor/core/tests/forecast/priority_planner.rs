@@ -93,11 +93,13 @@ fn work_with_no_sla_gains_urgency_as_it_waits() {
 fn the_load_of_a_pool_is_what_runs_in_it_and_what_waits() {
     let (project, fixture) = competing_tasks(&[("one", 60.0, None), ("other", 60.0, None)]);
     let load = fixture
-        .with_simulator(Some(&project), TONIGHT, |simulator| simulator.load(Millis::hours(8)));
+        .with_simulator(Some(&project), TONIGHT, |simulator| simulator.forecast_with_load().1);
     let [series] = &load.series[..] else { panic!("{load:?}") };
     let minutes = |steps: &[f32]| steps.iter().sum::<f32>() * load.step.as_seconds() as f32 / 60.0;
     assert!((115.0..130.0).contains(&minutes(&series.busy)), "{load:?}");
     assert!((55.0..65.0).contains(&minutes(&series.waiting)), "{load:?}");
     // It is midnight, and they tick at 01:00.
-    assert_eq!([11, 13, 30, 50].map(|step| series.busy[step].round()), [0.0, 1.0, 1.0, 0.0]);
+    let busy = |minute| series.busy[(Millis::minutes(minute).0 / load.step.0) as usize].round();
+    assert_eq!([55, 65, 150].map(busy), [0.0, 1.0, 1.0]);
+    assert!((175..190).contains(&(96 * load.step.0 / 60_000)), "{load:?}");
 }

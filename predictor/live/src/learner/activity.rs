@@ -2,13 +2,14 @@
 
 use landfall_model::time::Moment;
 use landfall_predictor::model::{Contention, Models, Span};
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Activity {
     /// In the order of their ends.
     ended: Vec<Span>,
     /// How many attempts were ever added.
-    count: usize,
+    pub count: usize,
     fit_point: usize,
 }
 

@@ -18,12 +18,15 @@ use landfall_project::Project;
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::fan_out::split_item_name;
 use landfall_store::{Origin, RunKey, Store, TrainingRow};
+use serde::{Deserialize, Serialize};
 
+use crate::ForecastError;
+use crate::background::{Work, run_supervised};
 use crate::evidence::interned;
 use crate::live_forecast::{EVENT_FIRING_WINDOW, FastSuccess};
 use crate::profiles::{model_settings, task_profile};
 use crate::progress::stored_reports;
-use crate::{ForecastError, background};
+
 use activity::Activity;
 
 /// Matches the models' history window.
@@ -38,13 +41,16 @@ const DELETED_TASK_RETENTION: Millis = Millis::days(35);
 /// A refit drops deleted tasks. It runs once the task count grows by 25% and at least this much.
 const MIN_GROWTH_FOR_REFIT: usize = 100;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Learner {
     pub models: Models,
+    #[serde(skip)]
     refit_key: RefitKey,
     activity: Activity,
     /// What the models have learned as work no longer is.
     has_contention_changed: bool,
     /// The project from which the models last read each task's profile.
+    #[serde(skip)]
     project: Weak<Project>,
     /// The names of observed workflows. `None` if no task of the project has a start delay.
     observed: Option<BTreeSet<String>>,
@@ -64,7 +70,7 @@ pub struct Learner {
 }
 
 /// What a fit depends on, besides the attempts. When it changes, the models are fitted again.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct RefitKey {
     last_import: Option<Moment>,
     settings: ModelSettings,
@@ -99,7 +105,7 @@ impl Learner {
         };
         learner.sync_project(project, until);
         learner = learner.read_history(store, project, Self::add_and_learn).await?;
-        learner = background::run(move || learner.with_first_contention()).await?;
+        learner = run_supervised(Work::Forecast, move || learner.with_first_contention()).await?;
         // Work can be told from slowdown only once contention is known, so learn everything again.
         if !learner.models.contention().is_empty() {
             learner = learner.read_history(store, project, Self::learn_rows).await?;
@@ -107,6 +113,23 @@ impl Learner {
         learner.activity.trim(&learner.models);
         learner.tasks_after_fit = learner.models.task_count();
         Ok(learner)
+    }
+
+    /// Completes a deserialised learner with the key that it was fitted under.
+    pub fn with_refit_key(self, refit_key: RefitKey) -> Self {
+        Self { models: self.models.with_settings(refit_key.settings.clone()), refit_key, ..self }
+    }
+
+    pub fn refit_key(&self) -> &RefitKey {
+        &self.refit_key
+    }
+
+    pub fn complete_until(&self) -> Moment {
+        self.complete_until
+    }
+
+    pub fn learned_attempts(&self) -> usize {
+        self.activity.count
     }
 
     async fn read_history(
@@ -117,9 +140,10 @@ impl Learner {
     ) -> Result<Self, ForecastError> {
         let rows = store.training_rows(TRAINING_RUNS_PER_TASK, self.fitted_at).await?;
         let mut batches = pin!(rows.try_chunks(TRAINING_BATCH_SIZE));
+        let mut next = batches.next().await;
         let current: HashSet<_> = task_hashes(project).collect();
         self.recent.clear();
-        while let Some(batch) = batches.next().await {
+        while let Some(batch) = next {
             let mut batch = batch.map_err(|error| error.1)?;
             batch.retain(|row| {
                 let (workflow, task) = self.refit_key.names.task(&row.workflow, &row.task);
@@ -129,11 +153,13 @@ impl Learner {
                 self.excluded_tasks.extend((!is_kept).then_some(task));
                 is_kept && self.is_new(row)
             });
-            self = background::run(move || {
+            let learning = run_supervised(Work::Forecast, move || {
                 learn(&mut self, batch);
                 self
-            })
-            .await?;
+            });
+            let learned;
+            (learned, next) = tokio::join!(learning, batches.next());
+            self = learned?;
         }
         Ok(self)
     }

@@ -3,44 +3,62 @@
 mod question;
 mod replan;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use landfall_engine::{Engine, EngineError, Refusal};
-use landfall_predictor::forecast::Sampling;
 use landfall_predictor::input::SimulationInput;
-use landfall_predictor::model::Models;
 use landfall_predictor::simulator::Simulator;
 use landfall_predictor::what_if::{Change, Target};
 use landfall_scheduler::plan::InstanceId;
 use landfall_store::Attempt;
-use tokio::sync::oneshot;
 
 use self::question::invalid;
 pub use self::question::{Answer, Draft, Question, WhatIfRequest};
 use self::replan::Replanning;
 use crate::LiveForecast;
-use crate::evidence::Evidence;
+use crate::background::give_way;
+use crate::basis::Basis;
 use crate::fleet::Fleet;
 
 const MAX_CHANGES: usize = 100;
+const MAX_CACHED_ANSWERS: usize = 16;
 
-type Reply = oneshot::Sender<Result<Answer, Refusal>>;
+/// Keeps the latest forecast's answers, since pages repeat questions.
+#[derive(Default)]
+pub(crate) struct Answerer {
+    basis: Weak<Basis>,
+    answers: Vec<(Question, Answer)>,
+}
 
-/// A question with its data loaded from the store, waiting for the forecaster.
+/// A question with its data loaded from the store.
 pub(crate) struct PendingQuestion {
-    pub question: Question,
+    question: Question,
     replanning: Option<Replanning>,
     /// The slots of lost workers, as changes, and the attempts that they run.
     losses: (Vec<Change>, Vec<Attempt>),
-    pub reply: Reply,
+}
+
+impl Answerer {
+    pub fn answer(
+        &mut self,
+        pending: PendingQuestion,
+        basis: &Arc<Basis>,
+    ) -> Result<Answer, Refusal> {
+        if !std::mem::replace(&mut self.basis, Arc::downgrade(basis)).ptr_eq(&self.basis) {
+            self.answers.clear();
+        }
+        if let Some((_, answer)) = self.answers.iter().find(|known| known.0 == pending.question) {
+            return Ok(answer.clone());
+        }
+        let answer = pending.answer(basis)?;
+        self.answers.truncate(MAX_CACHED_ANSWERS - 1);
+        self.answers.insert(0, (pending.question, answer.clone()));
+        Ok(answer)
+    }
 }
 
 impl PendingQuestion {
-    pub async fn prepare(
-        engine: &Engine,
-        question: Question,
-        reply: Reply,
-    ) -> Result<Self, EngineError> {
+    pub async fn prepare(engine: &Engine, question: Question) -> Result<Self, EngineError> {
         let (replanning, losses) = match &question {
             Question::WhatIf(request)
                 if request.changes.len() + request.lost_workers.len() > MAX_CHANGES =>
@@ -56,48 +74,42 @@ impl PendingQuestion {
             ),
             _ => Default::default(),
         };
-        Ok(Self { question, replanning, losses, reply })
+        Ok(Self { question, replanning, losses })
     }
 
-    /// `models` and `evidence` must be those that the forecast was made with.
-    pub fn answer(
-        &self,
-        live: &Arc<LiveForecast>,
-        models: &mut Models,
-        evidence: &Evidence,
-    ) -> Result<Answer, Refusal> {
-        let sampling = Sampling { samples: Some(live.forecast.samples), seed: 0 };
-        let input = &live.input;
+    fn answer(&self, basis: &Basis) -> Result<Answer, Refusal> {
+        let (live, simulator) = (&basis.forecast, basis.simulator());
         Ok(match &self.question {
             Question::Explain { task, remedies } => {
                 let requested = task.as_ref().map(|task| find(live, task)).transpose()?;
-                let simulator = Simulator::new(input, models, sampling).map_err(invalid)?;
+                let rule = remedies.then(|| live.risk_rule());
                 Answer::Diagnosis(Box::new(simulator.diagnose_with(
                     &live.forecast,
                     &live.risks,
                     requested,
-                    remedies.then(|| live.risk_rule()),
+                    rule,
                 )))
             }
             Question::Estimate(task) => {
-                let instance = find(live, task)?;
-                Answer::Estimate(Box::new(
-                    Simulator::new(input, models, sampling).map_err(invalid)?.estimate(instance),
-                ))
+                Answer::Estimate(Box::new(simulator.estimate(find(live, task)?)))
             }
             Question::WhatIf(request) => {
-                let replanned = self
-                    .replanning
-                    .as_ref()
-                    .map(|replanning| replanning.inputs(&live.snapshot, models, evidence));
+                let mut models = basis.models.clone();
+                let replanned = (self.replanning.as_ref()).map(|replanning| {
+                    replanning.inputs(&live.snapshot, &mut models, &basis.evidence)
+                });
                 let replanned = replanned.transpose()?;
-                let [before, after] =
-                    replanned.as_ref().map_or([input; 2], |inputs| inputs.each_ref());
+                let after = replanned.as_ref().map_or(&*live.input, |[_, after]| after);
                 let changes = [self.losses_in(after), request.changes.clone()].concat();
-                let after = after.with_changes(models, &changes).map_err(invalid)?;
-                let [before, after] = [before, &after]
-                    .map(|input| Simulator::new(input, models, sampling).map_err(invalid));
-                Answer::Comparison(before?.compared_with(&after?))
+                let after = after.with_changes(&models, &changes).map_err(invalid)?;
+                let simulator_of = |input| {
+                    let made = Simulator::new(input, &models, simulator.sampling());
+                    made.map(|own| own.pausing(give_way)).map_err(invalid)
+                };
+                let before =
+                    replanned.as_ref().map(|[before, _]| simulator_of(before)).transpose()?;
+                let before = before.as_ref().unwrap_or(&simulator);
+                Answer::Comparison(before.compared_with(&simulator_of(&after)?))
             }
         })
     }

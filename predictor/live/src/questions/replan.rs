@@ -162,7 +162,8 @@ impl Replanning {
         });
         let runs = Arc::new(earlier.iter().map(|run| snapshot.runs[(*run)?.index()]).collect());
         let (graph, project, boosted) = (Arc::new(graph), Arc::clone(project), Vec::new());
-        Ok(Snapshot { graph, dispatcher, project, runs, boosted, ..snapshot.clone() })
+        let stops_short = upcoming.left_out;
+        Ok(Snapshot { graph, dispatcher, project, runs, boosted, stops_short, ..snapshot.clone() })
     }
 }
 

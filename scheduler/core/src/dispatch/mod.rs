@@ -19,7 +19,7 @@ use std::sync::Arc;
 use landfall_model::time::Moment;
 
 use self::state::{ConditionStatus, Phase, State};
-use crate::plan::{InstanceId, Plan, PoolId, QueueId};
+use crate::plan::{InstanceId, LimitId, Plan, PoolId, QueueId};
 use crate::priority::Ranks;
 pub use events::{Decision, NextStep, Progress};
 pub use waiting::Waiting;
@@ -124,6 +124,27 @@ impl Dispatcher {
     /// condition, as a simulation must.
     pub fn drive_observed_runs(&mut self) {
         self.state.drive_observed_runs(&self.plan);
+    }
+
+    /// Has a simulation take slots for work that is not in the plan. A negative number frees them.
+    pub fn occupy(&mut self, limit: LimitId, slots: i64) {
+        self.state.slots.occupy(&self.plan, limit, slots);
+    }
+
+    /// Tells the processor's cache that this instance ends next.
+    #[inline]
+    pub fn prefetch(&self, instance: InstanceId) {
+        self.state.prefetch(&self.plan, instance);
+        self.plan.downstream.prefetch(instance);
+    }
+
+    /// Tells the processor's cache that this instance ends now.
+    #[inline]
+    pub fn prefetch_downstream(&self, instance: InstanceId) {
+        for &child in self.plan.downstream.first_two(instance).into_iter().flatten() {
+            self.state.prefetch(&self.plan, child);
+            self.state.ranks.prefetch(child);
+        }
     }
 
     pub fn reprioritize(&mut self, ranks: Ranks) {

@@ -11,7 +11,8 @@ use std::collections::BinaryHeap;
 use landfall_model::time::Moment;
 
 use super::Decision;
-use crate::plan::{InstanceId, Lane, Plan, PoolId, Resource};
+use crate::min_heap::MinHeap;
+use crate::plan::{InstanceId, Lane, LimitId, Plan, PoolId, Resource};
 use crate::priority::Ranks;
 
 /// A backfill gets the next slot of a full pool or queue after this many went to others.
@@ -26,7 +27,7 @@ pub(super) struct Slots {
     pub pools: Vec<Capacity>,
     pub queues: Vec<Capacity>,
     /// By lane.
-    pub ready: Vec<BinaryHeap<Reverse<Urgency>>>,
+    pub ready: Vec<MinHeap<Urgency>>,
     /// Groups of lanes in which something may be able to start.
     dirty: Vec<u32>,
     is_dirty: Vec<bool>,
@@ -92,7 +93,7 @@ impl Slots {
         let mut slots = Self {
             pools: plan.pools.iter().map(unused).collect(),
             queues: plan.queues.iter().map(unused).collect(),
-            ready: vec![BinaryHeap::new(); plan.lanes.len()],
+            ready: vec![MinHeap::default(); plan.lanes.len()],
             dirty: Vec::new(),
             is_dirty: vec![false; plan.groups.len()],
             starved: vec![Vec::new(); plan.queues.len()],
@@ -150,14 +151,14 @@ impl Slots {
     #[inline]
     pub fn enqueue(&mut self, plan: &Plan, instance: InstanceId, urgency: Urgency) {
         let lane = plan.nodes[instance.index()].lane as usize;
-        self.ready[lane].push(Reverse(urgency));
+        self.ready[lane].push(urgency);
         self.mark_dirty(plan.lanes[lane].group);
     }
 
     /// Removes an enqueued instance, and frees any slots reserved for it.
     pub fn dequeue(&mut self, plan: &Plan, instance: InstanceId) {
         let lane = plan.nodes[instance.index()].lane as usize;
-        self.ready[lane].retain(|Reverse(urgency)| urgency.instance() != instance);
+        self.ready[lane].retain(|urgency| urgency.instance() != instance);
         self.mark_dirty(plan.lanes[lane].group);
     }
 
@@ -187,8 +188,18 @@ impl Slots {
         }
     }
 
+    pub fn occupy(&mut self, plan: &Plan, limit: LimitId, slots: i64) {
+        match limit {
+            LimitId::Pool(pool) => self.pools[pool.index()].free -= slots,
+            LimitId::Queue(queue) => self.queues[queue.index()].free -= slots,
+        }
+        if slots < 0 {
+            (0..plan.groups.len() as u32).for_each(|group| self.mark_dirty(group));
+        }
+    }
+
     pub fn clear_ready(&mut self) {
-        self.ready.iter_mut().for_each(BinaryHeap::clear);
+        self.ready.iter_mut().for_each(MinHeap::clear);
     }
 
     pub fn carry_over_backfill_usage(&mut self, plan: &Plan, earlier: &Self, earlier_plan: &Plan) {
@@ -216,7 +227,7 @@ impl Slots {
 
     /// Returns a lane's most urgent instance, promoted if a backfill is owed a slot.
     pub fn head(&self, plan: &Plan, lane_index: u32) -> Option<Urgency> {
-        let &Reverse(urgency) = self.ready[lane_index as usize].peek()?;
+        let urgency = self.ready[lane_index as usize].peek()?;
         let lane = &plan.lanes[lane_index as usize];
         let pools = lane.pools.iter().map(|(pool, _)| &self.pools[pool.index()]);
         let mut capacities = pools.chain(lane.queue.map(|queue| &self.queues[queue.index()]));
@@ -236,7 +247,7 @@ impl Slots {
     fn fill_uncontended(&mut self, plan: &Plan, lane_index: u32, decisions: &mut Vec<Decision>) {
         let lane = &plan.lanes[lane_index as usize];
         while self.pools_have_room(lane)
-            && let Some(&Reverse(urgency)) = self.ready[lane_index as usize].peek()
+            && let Some(urgency) = self.ready[lane_index as usize].peek()
             && self.has_queue_slot(lane, lane_index)
         {
             if self.is_held_back(lane, urgency) {

@@ -108,7 +108,7 @@ impl State {
         let uses = |other: &Lane, pool| other.pools.iter().any(|&(used, _)| used == pool);
         let ahead = |competes: &dyn Fn(&Lane) -> bool| {
             let heaps = plan.lanes.iter().zip(&self.slots.ready).filter(|(lane, _)| competes(lane));
-            heaps.flat_map(|(_, heap)| heap).filter(|other| other.0 < urgency).count()
+            heaps.flat_map(|(_, heap)| heap.iter()).filter(|&other| other < urgency).count()
         };
         let first_pool = |short: &dyn Fn(PoolId, u32) -> bool| {
             let mut pools = lane.declared_pools().iter();

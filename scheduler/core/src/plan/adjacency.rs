@@ -1,6 +1,7 @@
 //! The edges of a graph in one direction, packed into two arrays.
 
 use super::InstanceId;
+use crate::prefetch::prefetch;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Adjacency {
@@ -20,6 +21,18 @@ impl Adjacency {
             starts[index + 1] += starts[index];
         }
         Self { starts, targets: edges.iter().map(|&(_, to)| to).collect() }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, instance: InstanceId) {
+        prefetch(&self.starts, instance.index());
+    }
+
+    /// An instance's first two targets or, where it has fewer, those that follow. That is enough for
+    /// a prefetch, and needs no branch on their number.
+    #[inline]
+    pub fn first_two(&self, instance: InstanceId) -> Option<&[InstanceId; 2]> {
+        self.targets[self.starts[instance.index()] as usize..].first_chunk()
     }
 
     #[inline]

@@ -117,6 +117,12 @@ pub struct Resource {
     pub slots: u32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LimitId {
+    Pool(PoolId),
+    Queue(QueueId),
+}
+
 /// Instances that need the same slots, so that only the most urgent has to be checked.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lane {
@@ -253,6 +259,20 @@ impl Plan {
 
     pub fn queue_of(&self, instance: InstanceId) -> Option<QueueId> {
         self.lane_of(instance).queue
+    }
+
+    /// An instance's pools and queue, with the slots that it takes in each.
+    pub fn limits_of(&self, instance: InstanceId) -> impl Iterator<Item = (LimitId, u32)> {
+        let pools =
+            self.pools_of(instance).iter().map(|&(pool, slots)| (LimitId::Pool(pool), slots));
+        pools.chain(self.queue_of(instance).map(|queue| (LimitId::Queue(queue), 1)))
+    }
+
+    pub fn limit(&self, limit: LimitId) -> &Resource {
+        match limit {
+            LimitId::Pool(pool) => self.pool(pool),
+            LimitId::Queue(queue) => self.queue(queue),
+        }
     }
 
     pub fn pool(&self, pool: PoolId) -> &Resource {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
-use landfall_scheduler::instance_graph::{InstanceGraph, PlannedRun};
+use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::{InstanceId, RunId};
 use landfall_scheduler::priority::{ForecastOrder, Ranks};
 use landfall_scheduler::workflow::Prioritize;
@@ -222,16 +222,13 @@ fn active_sessions(workers: &[WorkerRecord]) -> impl Iterator<Item = Session> {
 
 /// Reindexes the order for `graph`, which may be newer than its own graph.
 fn remapped(priorities: &Priorities, graph: &InstanceGraph) -> ForecastOrder {
-    fn identity(run: &PlannedRun) -> (&str, Moment, u64) {
-        (&run.workflow.name, run.tick.at, if run.manual { run.key } else { 0 })
-    }
     let (earlier, plan) = (&priorities.graph, graph.plan());
     let runs: HashMap<_, _> =
-        earlier.plan().runs().map(|run| (identity(earlier.run(run)), run)).collect();
+        earlier.plan().runs().map(|run| (earlier.run(run).identity(), run)).collect();
     let (order, count) = (&priorities.order, plan.instance_count());
     let (mut latest_starts, mut demands) = (vec![None; count], vec![0.0; count]);
     for run in plan.runs() {
-        let Some(&same) = runs.get(&identity(graph.run(run))) else { continue };
+        let Some(&same) = runs.get(&graph.run(run).identity()) else { continue };
         for (position, instance) in plan.instances_of(run).enumerate() {
             // An item that is newer than the forecast is as urgent as its whole list was.
             let olds = [Some(position), graph.task(instance).item_of()].into_iter().flatten();

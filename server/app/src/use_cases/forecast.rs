@@ -31,6 +31,10 @@ pub struct ForecastPage {
     /// The workflows with too many ticks in 24 hours to forecast in full. Ignores the filters.
     #[serde(default)]
     pub stops_short: Vec<ForecastStop>,
+    /// Whether tasks have failed since `as_of`. They, and all that they block, then have no end and
+    /// no chance of being on time until the next forecast.
+    #[serde(default)]
+    pub provisional: bool,
     /// An SLA is at risk when its chance of being on time is below this.
     pub sla_probability: f64,
     /// If positive, an SLA is also at risk when its expected margin is smaller than this.
@@ -191,7 +195,15 @@ pub async fn list_forecast(
         stops.map(|(name, at)| ForecastStop { workflow: name.clone(), at: at.rfc3339(&zone) });
     let rule = live.risk_rule();
     let (sla_probability, sla_margin_s) = (rule.probability, rule.margin.as_seconds());
-    Ok(ForecastPage { items, next, stops_short: stops.collect(), sla_probability, sla_margin_s })
+    let provisional = live.provisional_at.is_some();
+    Ok(ForecastPage {
+        items,
+        next,
+        stops_short: stops.collect(),
+        provisional,
+        sla_probability,
+        sla_margin_s,
+    })
 }
 
 pub async fn list_priorities(

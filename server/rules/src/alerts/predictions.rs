@@ -1,16 +1,12 @@
 //! A prediction for each instance of a snapshot, from known facts and the latest forecast. The
 //! forecast may be of an earlier plan.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use landfall_engine::Snapshot;
 use landfall_live::LiveForecast;
 use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::row::Row;
 use landfall_scheduler::dispatch::Progress;
-use landfall_scheduler::instance_graph::PlannedRun;
 use landfall_scheduler::plan::{InstanceId, Plan};
 use landfall_scheduler::workflow::When;
 
@@ -59,7 +55,7 @@ impl<'a> Predictions<'a> {
     }
 
     fn copy_forecast(&mut self, live: &'a LiveForecast, snapshot: &Snapshot) {
-        let (forecast, counterparts) = (&live.forecast, counterparts(&live.snapshot, snapshot));
+        let (forecast, counterparts) = (&live.forecast, live.snapshot.counterparts_in(snapshot));
         for (earlier, counterpart) in counterparts.iter().enumerate() {
             let Some(instance) = counterpart else { continue };
             let prediction = &mut self.0[instance.index()];
@@ -152,24 +148,4 @@ fn is_held(snapshot: &Snapshot, instance: InstanceId) -> bool {
 fn lacks_worker_or_run(plan: &Plan, instance: InstanceId) -> bool {
     plan.queue_of(instance).is_some_and(|queue| plan.queue(queue).slots == 0)
         || !plan.obstacles(instance).is_empty()
-}
-
-/// For each instance of `earlier`, the same instance in `later`.
-fn counterparts(earlier: &Snapshot, later: &Snapshot) -> Vec<Option<InstanceId>> {
-    fn identity(run: &PlannedRun) -> (&str, Moment, u64) {
-        (&run.workflow.name, run.tick.at, if run.manual { run.key } else { 0 })
-    }
-    let (old, new) = (&earlier.graph, &later.graph);
-    if Arc::ptr_eq(old, new) {
-        return old.plan().instances().map(Some).collect();
-    }
-    let runs: HashMap<_, _> = new.plan().runs().map(|run| (identity(new.run(run)), run)).collect();
-    let mut counterparts = vec![None; old.plan().instance_count()];
-    for run in old.plan().runs() {
-        let Some(&same) = runs.get(&identity(old.run(run))) else { continue };
-        for (was, is) in old.plan().instances_of(run).zip(new.plan().instances_of(same)) {
-            counterparts[was.index()] = (old.task(was).name == new.task(is).name).then_some(is);
-        }
-    }
-    counterparts
 }

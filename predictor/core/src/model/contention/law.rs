@@ -1,13 +1,15 @@
 //! How much a shared resource slows its tasks at each load.
 
+use serde::{Deserialize, Serialize};
+
 /// The slowdown is `(1 + (load / capacity) ^ sharpness) ^ (exponent / sharpness)`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Law {
     pub capacity: f64,
     pub shape: Shape,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     /// Infinite if nothing slows down below the capacity. At 1, every task adds the same delay.
     sharpness: f64,

@@ -16,6 +16,7 @@ use super::TaskKey;
 use super::profile::{Group, TaskProfile};
 use crate::limit::Limit;
 use law::Law;
+use serde::{Deserialize, Serialize};
 pub use speeds::Speeds;
 pub use timeline::Span;
 
@@ -24,7 +25,7 @@ const REFIT_ATTEMPTS_PER_TASK: usize = 7;
 /// Two fits differ if a speed does by this share.
 const SPEED_TOLERANCE: f64 = 0.05;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Contention {
     pub resources: Vec<Resource>,
     /// By task.
@@ -35,7 +36,7 @@ pub struct Contention {
     peak_slots: Option<HashMap<Limit, u32>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resource {
     /// The declared name, or else a list of its pools and connections.
     pub name: String,
@@ -47,7 +48,7 @@ pub struct Resource {
     peak_load: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     /// Position in [`Contention::resources`].
     pub resource: usize,

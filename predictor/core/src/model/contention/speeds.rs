@@ -1,16 +1,17 @@
 //! The speed of each shared resource over time, from which an attempt's work follows.
 
 use landfall_model::time::Moment;
+use serde::{Deserialize, Serialize};
 
 use super::Contention;
 use super::timeline::{Span, Timeline};
 use crate::model::TaskKey;
 
 /// By resource, each change of its speed.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Speeds(Vec<Vec<Step>>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Step {
     at: Moment,
     /// The work that a task running since the first step would have done.

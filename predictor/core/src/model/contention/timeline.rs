@@ -3,11 +3,12 @@
 use indexmap::IndexSet;
 use landfall_model::time::Moment;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use crate::model::TaskKey;
 
 /// The time for which an attempt ran, or has run so far.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Span {
     pub task: TaskKey,
     pub start: Moment,

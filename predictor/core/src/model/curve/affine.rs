@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use ndarray::Array2;
+use serde::{Deserialize, Serialize};
 
 use super::algebra::{dot, invert, lines, median, multiply, robust_fit};
 use super::candidate::Candidate;
@@ -21,7 +22,7 @@ const MIN_VALUES_FOR_EXPONENT: usize = 20;
 const EXPONENT_DAMPING: f64 = 0.75;
 
 /// The default is flat.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Affine {
     axes: Vec<usize>,
     terms: Vec<(Powers, f64)>,

@@ -4,6 +4,7 @@
 //! likelihood of the latest rows.
 
 use ndarray::{Array2, s};
+use serde::{Deserialize, Serialize};
 
 use super::affine::Affine;
 use super::algebra::{dot, invert, lines, median, multiply};
@@ -16,18 +17,19 @@ const TUNING_STEPS: usize = 24;
 /// A row whose residual exceeds this many median residuals may be an outlier.
 const OUTLIER_THRESHOLD: f64 = 7.0;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GaussianProcess {
     pub chosen: Vec<usize>,
     /// If set, the process models this curve's residuals.
     base: Option<Affine>,
     mean: f64,
     kernel: Kernel,
-    rows: Array2<f64>,
+    /// Row by row, with one row for each weight.
+    rows: Vec<f64>,
     weights: Vec<f64>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Kernel {
     /// By column: 3 over the square of its length scale.
     precision: Vec<f64>,
@@ -39,7 +41,7 @@ struct Kernel {
 impl GaussianProcess {
     pub fn log_at(&self, axes: &[Axis], point: &[f32]) -> f64 {
         let own = encode(axes, &self.chosen, point);
-        let weighted_rows = lines(&self.rows).zip(&self.weights);
+        let weighted_rows = self.rows.chunks_exact(own.len()).zip(&self.weights);
         let posterior_mean: f64 =
             weighted_rows.map(|(row, weight)| weight * self.kernel.between(&own, row).0).sum();
         self.base.as_ref().map_or(0.0, |base| base.log_at(axes, point)) + self.mean + posterior_mean
@@ -73,7 +75,7 @@ pub fn fit(
             .map(|(weight, diagonal)| weight / diagonal)
             .collect();
         let (chosen, base) = (chosen.to_vec(), base.map(|(base, _)| base.clone()));
-        let (kernel, rows) = (kernel.clone(), rows.clone());
+        let (kernel, rows) = (kernel.clone(), rows.iter().copied().collect());
         let process = GaussianProcess { chosen, base, mean, kernel, rows, weights };
         Candidate::new(process, residuals)
     };

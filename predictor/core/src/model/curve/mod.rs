@@ -20,6 +20,7 @@ pub use candidate::loss;
 use candidate::{Candidate, is_better};
 use gaussian_process::GaussianProcess;
 use ridge::Ridge;
+use serde::{Deserialize, Serialize};
 pub use table::{Axis, Scale, Table, encode};
 
 pub const MIN_ROWS: usize = 6;
@@ -32,7 +33,7 @@ const POWER_LAW_LOSS_RATIO: f64 = 0.75;
 const MAX_LOG_EXTRAPOLATION: f64 = 10.0;
 
 /// A curve that predicts better than past durations alone, with its residuals.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fit {
     axes: Vec<Axis>,
     curve: Curve,
@@ -47,7 +48,7 @@ pub struct Fit {
     pub history_loss: f64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum Curve {
     Ridge(Ridge),
     Affine(Affine),
@@ -116,7 +117,9 @@ impl Fit {
         for (residual, &run) in errors.iter().zip(&table.runs) {
             residuals.learn(seconds(centre + residual), run);
         }
-        Some(Self { axes: table.axes, curve, growth, centre, residuals, loss, history_loss })
+        let mut axes = table.axes;
+        axes.shrink_to_fit();
+        Some(Self { axes, curve, growth, centre, residuals, loss, history_loss })
     }
 
     /// Returns an instance's values by axis, or `None` if any is missing.

@@ -1,5 +1,7 @@
 //! Ridge regression on logarithms: each input multiplies the duration by a power or a constant.
 
+use serde::{Deserialize, Serialize};
+
 use super::algebra::{dot, multiply, robust_fit};
 use super::candidate::{Candidate, LEVEL_SMOOTHING, is_better};
 use super::table::{Axis, Table, encode};
@@ -9,7 +11,7 @@ use super::table::{Axis, Table, encode};
 const NUMBER_PENALTY: f64 = 1e-3;
 const CATEGORY_PENALTY: f64 = 0.5;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ridge {
     pub chosen: Vec<usize>,
     coefficients: Vec<f64>,

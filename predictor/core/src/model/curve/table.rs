@@ -1,6 +1,7 @@
 //! The training table of durations and inputs, and the encoding of each input.
 
 use ndarray::Array2;
+use serde::{Deserialize, Serialize};
 
 use crate::model::distribution::EPSILON;
 use crate::model::inputs::Input;
@@ -19,13 +20,13 @@ pub struct Table {
     pub values: Vec<Vec<f32>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Axis {
     pub input: Input,
     pub scale: Scale,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Scale {
     NumericScale(NumericScale),
     /// One-hot encoded.
@@ -33,7 +34,7 @@ pub enum Scale {
 }
 
 /// Standardised logarithms or, where some values are negative, standardised values.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct NumericScale {
     pub lowest: f32,
     pub median: f32,

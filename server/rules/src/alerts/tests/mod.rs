@@ -5,6 +5,7 @@ mod incidents;
 mod messages;
 mod nights;
 mod pauses;
+mod provisional;
 mod reports;
 mod scenario;
 mod service;

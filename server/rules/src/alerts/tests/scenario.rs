@@ -448,7 +448,11 @@ impl Scenario {
             evidence.findings = self.has_preflight_run.then(|| Arc::new(self.findings.clone()));
             let (snapshot, planner) = (self.snapshot.clone(), &mut Default::default());
             let live = LiveForecast::of(snapshot, &mut self.models, planner, &evidence).unwrap();
-            Remedies::default().refresh(&live, &self.models, self.with_remedies);
+            if self.with_remedies {
+                let remedies = Remedies::default();
+                remedies.search(&live, &self.models);
+                remedies.publish(&live);
+            }
             self.live_forecast = Some(live);
         }
         let (mut evaluator, mut incidents) =

@@ -1,0 +1,25 @@
+//! After each forecast, runs the simulations that nobody waits for: the usual night, and remedies.
+
+use std::sync::Arc;
+
+use landfall_engine::with_heap_trim;
+use tokio::sync::watch;
+
+use crate::background::{self, Work};
+use crate::basis::Basis;
+
+pub async fn run(mut bases: watch::Receiver<Option<Arc<Basis>>>) {
+    while bases.changed().await.is_ok() {
+        let basis = bases.borrow_and_update().clone();
+        let Some(basis) = basis.filter(|basis| !basis.forecast.is_tiny()) else { continue };
+        let _ = background::run_supervised(Work::Upkeep, move || {
+            with_heap_trim(move || {
+                basis.refresh_usual_night();
+                basis.results.remedies.search(&basis.forecast, &basis.models);
+            });
+        })
+        .await;
+        let latest = bases.borrow().clone();
+        latest.inspect(|latest| latest.results.remedies.publish(&latest.forecast));
+    }
+}
