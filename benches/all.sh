@@ -14,7 +14,7 @@ for name in simulation dispatch live frequent scale lineage pages storm soak; do
     run cargo bench --quiet --workspace --bench "$name"
 done
 run tests/services.sh --only postgres cargo bench --quiet --workspace --bench cluster
-run tests/services.sh --only mysql,postgres cargo bench --quiet --workspace --bench sync
+run tests/services.sh --only mysql,postgres,clickhouse cargo bench --quiet --workspace --bench sync
 run tests/services.sh --only postgres,dbt benches/dbt.sh
 run tests/services.sh --only postgres benches/airflow.sh
 exit "$status"

@@ -19,8 +19,8 @@ use anyhow::{Context as _, Result};
 use landfall_model::time::Millis;
 use serde_json::json;
 
-use refreshes::{forecast_metric, median_and_worst};
-use service::{LANDFALL, Service, mebibytes, wait_until};
+use refreshes::{forecast_metric, median_and_worst, wait_for_forecast, wait_for_review};
+use service::{LANDFALL, Service, mebibytes};
 use targets::Targets;
 
 const WORKFLOWS: i64 = 300;
@@ -37,7 +37,7 @@ fn main() -> Result<ExitCode> {
     fs::write(daily.join("landfall.yaml"), settings.replace("declared", "forecast"))?;
     let (usual, _, _) = watch(&daily, &history, WATCHED_TIME / 4)?;
     write_project(&often, &history)?;
-    let (took, age, peak) = watch(&often, &history, WATCHED_TIME)?;
+    let (took, age, [peak, review_peak]) = watch(&often, &history, WATCHED_TIME)?;
 
     let mut targets = Targets::default();
     targets.check(
@@ -46,16 +46,20 @@ fn main() -> Result<ExitCode> {
     );
     println!("The forecast was at most {age:.1} s old.");
     targets.check(format!("Peak memory: {peak:.0} MiB (under 150)"), peak < 150.0);
+    let text = format!("Peak memory during a review: {review_peak:.0} MiB (under 150)");
+    targets.check(text, review_peak < 150.0);
     Ok(targets.status())
 }
 
 /// Triggers a run each second. Returns the median seconds of a refresh, the greatest age of the
-/// forecast, and the peak MiB.
-fn watch(project: &Path, history: &Path, length: Duration) -> Result<(f64, f64, f64)> {
+/// forecast, and the peak MiB without and with a review.
+fn watch(project: &Path, history: &Path, length: Duration) -> Result<(f64, f64, [f64; 2])> {
     fs::write(project.join("workflows/manual.yaml"), "tasks: {a: {shell: 'true'}}")?;
     warehouse::run(&mut warehouse::import(LANDFALL, project, history))?;
     let service = Service::start(LANDFALL, project, &[])?;
-    wait_until(|| Ok(service.first("forecast?workflow=none")?.is_null().then_some(())))?;
+    wait_for_forecast(&service)?;
+    let first_peak = mebibytes(&service.process, "VmHWM")?;
+    let review_peak = wait_for_review(&service)?;
     let (began, mut refreshes, mut age) = (Instant::now(), Vec::new(), 0.0_f64);
     while began.elapsed() < length {
         service.request("/api/v1/workflows/manual/runs", Some(json!({})))?.error_for_status()?;
@@ -68,7 +72,8 @@ fn watch(project: &Path, history: &Path, length: Duration) -> Result<(f64, f64, 
     refreshes.dedup();
     let later =
         refreshes.get(1..).filter(|later| !later.is_empty()).context("there was no refresh")?;
-    Ok((median_and_worst(later).0, age, mebibytes(&service.process, "VmHWM")?))
+    let peak = first_peak.max(mebibytes(&service.process, "VmHWM")?);
+    Ok((median_and_worst(later).0, age, [peak, review_peak]))
 }
 
 fn write_project(folder: &Path, history: &Path) -> Result<()> {

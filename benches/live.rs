@@ -20,7 +20,7 @@ use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use refreshes::{forecast_metric, median_and_worst};
+use refreshes::{forecast_metric, median_and_worst, wait_for_forecast, wait_for_review};
 use service::{LANDFALL, Service, mebibytes, wait_until};
 use targets::Targets;
 use warehouse::run;
@@ -31,7 +31,7 @@ const CHAIN: usize = 400;
 /// More than the warehouse's pools allow. With the default 16, one night would take weeks.
 const SLOTS: &[&str] = &["--slots", "2000"];
 
-/// In seconds, but for `peak`.
+/// In seconds, but for the peaks.
 #[derive(Default)]
 struct Figures {
     restarts: Vec<f64>,
@@ -44,6 +44,8 @@ struct Figures {
     chains: Vec<f64>,
     /// In MiB.
     peak: f64,
+    /// In MiB, during the review that a scrape starts. The baseline has none.
+    review_peak: f64,
 }
 
 /// A run whose two gates fail when their pipes are written to. Each has an SLA behind it, and the
@@ -115,6 +117,8 @@ fn main() -> Result<ExitCode> {
     targets.check(text + " (at most 1.5 times)", beside <= 1.5 * alone);
     baseline.inspect(|own| println!("The baseline's peak memory: {:.0} MiB", own.peak));
     targets.check(format!("Peak memory: {:.0} MiB (at most 400)", ours.peak), ours.peak <= 400.0);
+    let text = format!("Peak memory during a review: {:.0} MiB (at most 400)", ours.review_peak);
+    targets.check(text, ours.review_peak <= 400.0);
 
     let (slowed, usual) =
         (refresh_beside_a_question(&service, folder)?, median_and_worst(&ours.refreshes).1);
@@ -130,7 +134,7 @@ fn measure(program: &str, project: &Path, history: &Path) -> Result<(Figures, Se
     run(&mut warehouse::import(program, project, history))?;
     let start = || -> Result<(Service, f64)> {
         let (began, service) = (Instant::now(), Service::start(program, project, SLOTS)?);
-        wait_until(|| Ok(forecast_metric(&service, "instances").ok()))?;
+        wait_for_forecast(&service)?;
         Ok((service, began.elapsed().as_secs_f64()))
     };
     // The first start publishes the project. Only the baseline saves no models.
@@ -151,6 +155,10 @@ fn measure(program: &str, project: &Path, history: &Path) -> Result<(Figures, Se
         let began = Instant::now();
         explain(&service, sla, false)?;
         figures.explanations.push(began.elapsed().as_secs_f64());
+    }
+    figures.peak = figures.peak.max(mebibytes(&service.process, "VmHWM")?);
+    if program == LANDFALL {
+        figures.review_peak = wait_for_review(&service)?;
     }
     let probes = Probe::start(&service, project.parent().context("no folder")?, 0..ROUNDS)?;
     probes.iter().try_for_each(|probe| probe.measure(&mut figures))?;

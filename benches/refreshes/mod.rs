@@ -1,8 +1,32 @@
 //! Reads what a service says about its forecasts.
 
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
 use anyhow::{Context as _, Result};
 
-use crate::service::Service;
+use crate::service::{Service, mebibytes, wait_until};
+
+pub fn wait_for_forecast(service: &Service) -> Result<()> {
+    wait_until(|| {
+        let status = service.request("/api/v1/forecast?workflow=none", None)?.status();
+        Ok(status.is_success().then_some(()))
+    })
+}
+
+/// The first scrape starts a review of past nights, which would disturb what is timed next. Waits
+/// for it, returns the peak MiB so far, and resets that peak.
+pub fn wait_for_review(service: &Service) -> Result<f64> {
+    wait_until(|| {
+        sleep(Duration::from_secs(1));
+        let metrics = service.request("/metrics", None)?.text()?;
+        Ok(metrics.contains("landfall_review_last_day").then_some(()))
+    })?;
+    let peak = mebibytes(&service.process, "VmHWM")?;
+    fs::write(format!("/proc/{}/clear_refs", service.process.id()), "5")?;
+    Ok(peak)
+}
 
 /// The value of `landfall_forecast_NAME`.
 pub fn forecast_metric(service: &Service, name: &str) -> Result<f64> {

@@ -161,14 +161,14 @@ impl Store {
                         WHERE imported_attempts.ended_at IS NULL AND excluded.ended_at IS NOT NULL";
         let mut added = 0;
         for group in new.chunks(IMPORT_BATCH_SIZE) {
-            let group: Vec<PastAttempt> = group.iter().copied().cloned().collect();
             let mut transaction = self.begin().await?;
             // Timestamps increase strictly, so a service that trained mid-import sees new rows.
             let query = sql!("SELECT max(imported_at) FROM imported_attempts");
             let (last,): (Option<Moment>,) = query.one(&mut *transaction).await?;
             let at = last.map_or(now, |last| now.max(Moment(last.0 + 1)));
             let stamp = [("imported_at", at.value())];
-            added += insert_with(&mut transaction, "imported_attempts", &group, &stamp, conflict)
+            let table = "imported_attempts";
+            added += insert_with::<PastAttempt>(&mut transaction, table, group, &stamp, conflict)
                 .await?;
             transaction.commit().await?;
         }

@@ -1,6 +1,7 @@
 //! Releases and their files. File contents are stored once, keyed by digest.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,8 @@ pub fn digest(contents: &[u8]) -> String {
     hex::encode(Sha256::digest(contents))
 }
 
+const FILES_PER_QUERY: usize = 100;
+
 impl Store {
     /// Stores file contents before their release exists, and returns their digests. Retention
     /// deletes contents that no release references.
@@ -80,6 +83,19 @@ impl Store {
         let found =
             sql!("SELECT contents FROM blobs WHERE digest = $1", digest).first(&self.reader);
         Ok(found.await?.map(|(contents,)| contents))
+    }
+
+    /// Returns the stored contents of these files, by digest.
+    pub async fn contents_of(&self, files: &[ReleaseFile]) -> Result<HashMap<String, Arc<[u8]>>> {
+        let mut found = HashMap::new();
+        for group in files.chunks(FILES_PER_QUERY) {
+            let text = "SELECT digest, contents FROM blobs WHERE digest IN (NULL";
+            let query =
+                group.iter().fold(sql!(text), |query, file| query.then(", ?", &file.digest));
+            let rows: Vec<(String, Vec<u8>)> = query.followed_by(")").all(&self.reader).await?;
+            found.extend(rows.into_iter().map(|(digest, bytes)| (digest, bytes.into())));
+        }
+        Ok(found)
     }
 
     /// Whether a stored release has these contents at this path.
@@ -161,6 +177,7 @@ pub(crate) async fn add(
     release: &Release,
     files: &[ReleaseFile],
 ) -> Result<u64> {
-    insert_with(connection, "release_files", files, &[("release", release.id.value())], "").await?;
+    let shared = [("release", release.id.value())];
+    insert_with::<ReleaseFile>(connection, "release_files", files, &shared, "").await?;
     insert(connection, "releases", std::slice::from_ref(release), "").await
 }

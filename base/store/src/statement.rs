@@ -1,5 +1,6 @@
 //! SQL with its bound values, and the ways to run it.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _, stream};
@@ -130,14 +131,14 @@ pub(crate) async fn insert<R: Record + Sync>(
     records: &[R],
     conflict: &str,
 ) -> Result<u64> {
-    insert_with(connection, table, records, &[], conflict).await
+    insert_with::<R>(connection, table, records, &[], conflict).await
 }
 
 /// As [`insert`], with further columns that are the same in every row.
 pub(crate) async fn insert_with<R: Record + Sync>(
     connection: &mut AnyConnection,
     table: &str,
-    records: &[R],
+    records: &[impl Borrow<R> + Sync],
     shared: &[(&str, Value)],
     conflict: &str,
 ) -> Result<u64> {
@@ -162,7 +163,8 @@ pub(crate) async fn insert_with<R: Record + Sync>(
         for group in records.chunks(size) {
             let mut values = Vec::with_capacity(size * columns.len());
             for record in group {
-                values.extend(shared.iter().map(|column| column.1.clone()).chain(record.values()));
+                values.extend(shared.iter().map(|column| column.1.clone()));
+                values.append(&mut record.borrow().values());
             }
             changed += Statement::new(&text, values).run(&mut *connection).await?;
         }

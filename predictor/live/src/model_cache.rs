@@ -13,7 +13,7 @@ use landfall_engine::with_heap_trim;
 use landfall_model::time::{Millis, Moment};
 use landfall_store::Store;
 use serde::{Deserialize, Serialize};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 
 use crate::ForecastError;
 use crate::background::{self, Work};
@@ -30,7 +30,11 @@ pub struct ModelCache {
     /// The time up to which the file's models are complete, and how many attempts they had learned.
     saved: Option<(Moment, usize)>,
     saving: Option<JoinHandle<()>>,
+    /// The first read, which runs while the service loads its project.
+    reading: Option<JoinHandle<Result<Option<Contents>, JoinError>>>,
 }
+
+type Contents = (Header, Learner);
 
 /// All that must be as it was when the models were saved.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -46,7 +50,9 @@ struct Header {
 
 impl ModelCache {
     pub fn new(state_folder: &Path) -> Self {
-        Self { path: state_folder.join("models.cache"), saved: None, saving: None }
+        let path = state_folder.join("models.cache");
+        let reading = Some(tokio::spawn(read_in_background(path.clone())));
+        Self { path, saved: None, saving: None, reading }
     }
 
     /// The learner has yet to catch up with the attempts that have ended since it was saved.
@@ -56,19 +62,15 @@ impl ModelCache {
         refit_key: &RefitKey,
         now: Moment,
     ) -> Result<Option<Learner>, ForecastError> {
-        let path = self.path.clone();
-        let Some((header, bytes)) = background::run(Work::Forecast, move || read(&path)).await?
-        else {
-            return Ok(None);
+        let contents = match self.reading.take() {
+            Some(reading) => reading.await??,
+            None => read_in_background(self.path.clone()).await?,
         };
+        let Some((header, learner)) = contents else { return Ok(None) };
         let is_recent = (Millis::ZERO..MAX_AGE).contains(&(now - header.complete_until));
         if !is_recent || header != Header::of(store, refit_key, header.complete_until).await? {
             return Ok(None);
         }
-        let decode = move || postcard::from_bytes::<(Header, Learner)>(&bytes).ok();
-        let Some((_, learner)) = background::run(Work::Forecast, decode).await? else {
-            return Ok(None);
-        };
         self.saved = Some((header.complete_until, learner.learned_attempts()));
         Ok(Some(learner.with_refit_key(refit_key.clone())))
     }
@@ -113,10 +115,8 @@ impl Header {
         refit_key: &RefitKey,
         complete_until: Moment,
     ) -> Result<Self, ForecastError> {
-        let program =
-            fs::metadata("/proc/self/exe").map(|own| (own.len(), own.mtime(), own.mtime_nsec()));
         Ok(Self {
-            build: format!("{} {:?}", env!("CARGO_PKG_VERSION"), program.ok()),
+            build: this_build(),
             refit_key: format!("{refit_key:?}"),
             complete_until,
             renames: store.renames().await?.len(),
@@ -125,19 +125,30 @@ impl Header {
     }
 }
 
-/// Returns the header, and all that precedes the checksum.
-fn read(path: &Path) -> Option<(Header, Vec<u8>)> {
+fn this_build() -> String {
+    let program =
+        fs::metadata("/proc/self/exe").map(|own| (own.len(), own.mtime(), own.mtime_nsec()));
+    format!("{} {:?}", env!("CARGO_PKG_VERSION"), program.ok())
+}
+
+async fn read_in_background(path: PathBuf) -> Result<Option<Contents>, JoinError> {
+    background::run(Work::Forecast, move || read(&path)).await
+}
+
+/// Decodes only what this build wrote, since the format does not describe itself.
+fn read(path: &Path) -> Option<Contents> {
     let mut bytes = fs::read(path).ok()?;
     let (stored, mut checksum) = (bytes.split_off(bytes.len().checked_sub(4)?), Crc::new());
     checksum.update(&bytes);
     if stored != checksum.sum().to_le_bytes() {
         return None;
     }
-    Some((postcard::from_bytes(&bytes).ok()?, bytes))
+    let header: Header = postcard::from_bytes(&bytes).ok()?;
+    (header.build == this_build()).then(|| postcard::from_bytes(&bytes).ok())?
 }
 
 /// Needs no sync, since the checksum reveals a file that a crash has cut short.
-fn write(path: &Path, contents: (Header, Learner)) -> io::Result<()> {
+fn write(path: &Path, contents: Contents) -> io::Result<()> {
     let partial = path.with_extension("partial");
     let file =
         File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;

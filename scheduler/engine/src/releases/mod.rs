@@ -131,11 +131,11 @@ impl ReleaseCache {
     }
 
     pub async fn sources(&self, files: &[ReleaseFile]) -> Result<Sources> {
-        let mut read = Vec::new();
+        let (contents, mut read) = (self.store.contents_of(files).await?, Vec::new());
         for ReleaseFile { path, digest, executable, .. } in files {
-            let bytes = self.store.contents(digest).await?;
+            let bytes = contents.get(digest).cloned();
             let bytes = bytes.ok_or_else(|| Refusal::Invalid(format!("`{path}` is not stored")))?;
-            read.push((path.clone(), SourceFile { bytes: bytes.into(), executable: *executable }));
+            read.push((path.clone(), SourceFile { bytes, executable: *executable }));
         }
         Ok(Sources::from_files(read).map_err(|error| Refusal::Invalid(error.to_string()))?)
     }
