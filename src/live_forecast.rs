@@ -44,7 +44,8 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
         };
         eprintln!(
             "warning: the forecast of `{workflow}` stops at {at}, since it has too many ticks; \
-             later ones are forecast only where another workflow needs them{others}"
+             later ones are forecast only where another workflow needs them, and otherwise \
+             count as load{others}"
         );
     }
     let zone = TimeZone::get(&status.timezone)?;

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::limit::Limit;
-use crate::simulation::{Loaded, SampleTimes, Samples};
+use crate::simulation::{SampleTimes, Samples};
 use crate::simulator::Simulator;
 
 /// A pool's load is a sum over many tasks, so a few samples estimate its mean well.
@@ -54,16 +54,12 @@ impl Simulator<'_> {
         let step = Millis((horizon.0 / STEPS as i64).max(1));
         let at = |moment: Moment| (moment - input.as_of).0 as f32 / step.0 as f32;
         let mut unplanned = vec![[[0.0; STEPS]; 2]; series_indices.len()];
-        for change in &self.tables.unplanned {
-            if let Loaded::Limit(id) = change.loaded
-                && let Some(&index) = by_id.get(&id)
-            {
-                spread(
-                    &mut unplanned[index][0],
-                    at(change.at),
-                    STEPS as f32,
-                    change.after - change.before,
-                );
+        for job in &self.tables.unplanned.jobs {
+            let end = job.ready + self.tables.unplanned.lengths[&job.like];
+            for (id, taken) in plan.limits_of(job.like) {
+                if let Some(&index) = by_id.get(&id) {
+                    spread(&mut unplanned[index][0], at(job.ready), at(end), taken as f32);
+                }
             }
         }
         let samples = Vec::from_iter(samples.with_starts().take(SAMPLES));

@@ -89,16 +89,8 @@ impl<'a> Simulator<'a> {
     }
 
     pub(crate) fn setup(&self) -> Setup<'_> {
-        Setup {
-            dispatcher: &self.dispatcher,
-            tables: &self.tables,
-            as_of: self.input.as_of,
-            seed: self.seed,
-            last_attempts_succeed: false,
-            mended_at: None,
-            targets: &[],
-            pause: self.pause,
-        }
+        let setup = Setup::new(&self.dispatcher, &self.tables, self.input.as_of);
+        Setup { seed: self.seed, pause: self.pause, ..setup }
     }
 
     /// `preparation` must come from a simulator with the same input and models.

@@ -44,7 +44,7 @@ impl<Key: Copy + Ord> MinHeap<Key> {
     }
 
     /// In no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = Key> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Key> {
         self.0.iter().copied()
     }
 

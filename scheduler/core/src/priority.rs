@@ -4,18 +4,27 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use landfall_model::time::Moment;
+use landfall_model::time::{Millis, Moment};
 
 use crate::plan::{InstanceId, Plan, RunSettings};
 use crate::prefetch::prefetch;
 use crate::workflow::Prioritize;
 
 /// A rank for each instance of one plan. Lower goes first, and equals are ties.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Ranks {
     by_instance: Arc<[u32]>,
     /// The first rank that is held back, and from what.
     hold_back: Option<(u32, Arc<HoldBack>)>,
+    /// By instance, what a forecast ranked by. Empty under other policies.
+    latest_starts: Arc<[Option<Moment>]>,
+}
+
+/// Ranks are equal if they dispatch alike, whatever they were made from.
+impl PartialEq for Ranks {
+    fn eq(&self, other: &Self) -> bool {
+        self.by_instance == other.by_instance && self.hold_back == other.hold_back
+    }
 }
 
 /// Keeps unimportant work off a busy shared resource: it starts only while its pools and queue have
@@ -46,6 +55,7 @@ impl ForecastOrder {
             Some(latest) => (latest, 0, base.of(id)),
             None => (Moment(i64::MAX), demand(id), base.of(id)),
         });
+        let ranks = Ranks { latest_starts: self.latest_starts[..].into(), ..ranks };
         ranks.holding_back(plan, &self.hold_back, |id| latest_start(id).is_some())
     }
 }
@@ -134,6 +144,39 @@ impl Ranks {
         self.by_instance[instance.index()]
     }
 
+    /// The ranks that copies of some instances would have, if their runs ticked that much later. A
+    /// forecast would give each a later latest start. Other policies ignore the tick.
+    pub fn of_later_copies(
+        &self,
+        plan: &Plan,
+        copies: impl ExactSizeIterator<Item = (InstanceId, Millis)>,
+    ) -> Vec<u32> {
+        if copies.len() == 0 {
+            return Vec::new();
+        }
+        let latest_start = |id: InstanceId| {
+            let RunSettings { observed, steered, backfill, .. } = plan.settings(plan.run_of(id));
+            let is_ranked_by_it = backfill.is_none() && (steered || !observed);
+            self.latest_starts.get(id.index())?.filter(|_| is_ranked_by_it)
+        };
+        // For each latest start, the last rank of the instances that must start by then.
+        let mut last_ranks = Vec::from_iter(
+            plan.instances().filter_map(|id| Some((latest_start(id)?, self.of(id)))),
+        );
+        last_ranks.sort_unstable();
+        for position in 1..last_ranks.len() {
+            last_ranks[position].1 = last_ranks[position].1.max(last_ranks[position - 1].1);
+        }
+        let ranks = copies.map(|(like, later_by)| match latest_start(like) {
+            Some(latest) => {
+                let latest = latest.max(latest + later_by);
+                last_ranks[last_ranks.partition_point(|own| own.0 <= latest) - 1].1
+            }
+            None => self.of(like),
+        });
+        ranks.collect()
+    }
+
     #[inline]
     pub(crate) fn prefetch(&self, instance: InstanceId) {
         prefetch(&self.by_instance, instance.index());
@@ -152,7 +195,7 @@ impl Ranks {
 
     /// Ranks by `key`, and keeps holding back what still ranks last.
     fn reordered<K: Ord>(&self, plan: &Plan, key: impl Fn(InstanceId) -> K) -> Self {
-        let ranks = Self::dense(plan, key);
+        let ranks = Self { latest_starts: self.latest_starts.clone(), ..Self::dense(plan, key) };
         match self.hold_back() {
             Some((first, limits)) => ranks.holding_back(plan, limits, |id| self.of(id) < first),
             None => ranks,
@@ -166,7 +209,7 @@ impl Ranks {
         for (rank, equals) in keyed.chunk_by(|one, other| one.0 == other.0).enumerate() {
             equals.iter().for_each(|(_, instance)| ranks[instance.index()] = rank as u32);
         }
-        Self { by_instance: ranks.into(), hold_back: None }
+        Self { by_instance: ranks.into(), hold_back: None, latest_starts: Arc::default() }
     }
 }
 

@@ -163,7 +163,7 @@ fn stops_short(request: &PageRequest, live: &LiveForecast) -> Option<Block> {
         )
     });
     let detail = t_line!(
-        "It has too many ticks. From {time} on, only those that another workflow needs are forecast.",
+        "It has too many ticks. From {time} on, only those that another workflow needs are forecast. The rest count as load on its pools.",
         time = request.clock.time(at)
     );
     let headline = t!("The forecast of {workflow} stops short", workflow);

@@ -88,11 +88,6 @@ impl<'a> AttemptSampler<'a> {
         self.draw_first_attempts();
     }
 
-    /// A value in `0..1`, with which this sample rounds fractions of a slot.
-    pub fn rounding(&self) -> f32 {
-        self.draw.share()
-    }
-
     /// The instances on the branches that this sample does not take.
     pub fn skipped(&self) -> impl Iterator<Item = InstanceId> {
         let outcomes = self.tables.branches.iter().map(|own| own.at(self.draw.of(own.key).share()));

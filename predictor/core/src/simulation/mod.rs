@@ -13,7 +13,7 @@ mod samples;
 mod setup;
 mod shared_clocks;
 mod tables;
-mod unplanned_load;
+mod unplanned;
 
 use jiff::Timestamp;
 use landfall_model::time::Moment;
@@ -23,7 +23,6 @@ pub use samples::{Samples, Subject, Summary};
 pub use setup::Setup;
 pub use shared_clocks::SharedClocks;
 pub use tables::{FailureProbabilities, Scenario, Tables};
-pub use unplanned_load::Loaded;
 
 pub fn round_to_second(moment: Moment) -> Timestamp {
     Moment(moment.0.saturating_add(500).div_euclid(1000) * 1000).timestamp()

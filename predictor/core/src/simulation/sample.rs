@@ -16,7 +16,7 @@ use super::offset::Offset;
 use super::setup::{Columns, Setup};
 use super::shared_clocks::SharedClocks;
 use super::tables::Tables;
-use super::unplanned_load::SampledLoad;
+use super::unplanned::SampledJobs;
 
 /// One thread's reusable memory.
 pub struct Sampler<'a> {
@@ -35,7 +35,7 @@ pub struct Sampler<'a> {
     states: Vec<SampleState>,
     /// In the order of [`Tables::fan_outs`].
     lists: Vec<SampledItems<'a>>,
-    unplanned: SampledLoad<'a>,
+    unplanned: SampledJobs<'a>,
     has_dependent_lengths: bool,
     has_quiet_periods: bool,
 }
@@ -111,7 +111,7 @@ impl<'a> Sampler<'a> {
             plan,
             tables,
             columns: setup.columns(),
-            unplanned: SampledLoad::default(),
+            unplanned: SampledJobs::new(setup),
             attempts: AttemptSampler::new(setup),
             dispatcher: setup.dispatcher.clone(),
             decisions: Vec::new(),
@@ -168,7 +168,11 @@ impl<'a> Sampler<'a> {
                 next = earliest(next, self.timers.peek().map(|timer| timer.0.0));
                 next = earliest(next, self.clocks.next_end());
             }
-            let Some(next) = earliest(next, self.unplanned.next_change()) else { return };
+            if next.is_none() && self.dispatcher.ready_count() == self.unplanned.waiting() {
+                return;
+            }
+            let unplanned = self.unplanned.next_event();
+            let Some(next) = earliest(next, unplanned) else { return };
             now = next.max(now);
             while let Some(end) = self.ends.peek()
                 && end.after() <= now - as_of
@@ -181,7 +185,9 @@ impl<'a> Sampler<'a> {
             if !self.states.is_empty() {
                 self.advance(now, row);
             }
-            self.unplanned.apply(now, &mut self.dispatcher, &mut self.clocks);
+            if unplanned.is_some_and(|at| at <= now) {
+                self.unplanned.advance(now, &mut self.dispatcher, &mut self.clocks);
+            }
         }
     }
 
@@ -192,7 +198,7 @@ impl<'a> Sampler<'a> {
         self.ends.clear();
         self.timers.clear();
         self.clocks.reset(as_of);
-        self.unplanned = SampledLoad::new(&self.tables.unplanned, self.attempts.rounding());
+        self.unplanned.reset();
         self.states.fill(SampleState::default());
         for instance in self.attempts.skipped() {
             self.dispatcher.bypass(instance);
@@ -231,6 +237,7 @@ impl<'a> Sampler<'a> {
         let offset = || Offset::new(now - self.setup.as_of);
         match decision {
             Decision::Start(instance) => return self.start(instance, now, row),
+            Decision::StartUnplanned(like) => self.unplanned.start(like, now, &mut self.clocks),
             Decision::TimedOut(instance) => {
                 self.tables.member(instance).inspect(|&member| self.clocks.stop(instance, member));
                 self.end(instance, true, now, row);

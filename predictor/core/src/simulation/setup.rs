@@ -31,7 +31,20 @@ pub struct Columns {
     pub width: usize,
 }
 
-impl Setup<'_> {
+impl<'a> Setup<'a> {
+    pub fn new(dispatcher: &'a Dispatcher, tables: &'a Tables, as_of: Moment) -> Self {
+        Self {
+            dispatcher,
+            tables,
+            as_of,
+            seed: 0,
+            last_attempts_succeed: false,
+            mended_at: None,
+            targets: &[],
+            pause: || (),
+        }
+    }
+
     pub fn columns(&self) -> Columns {
         let plan = self.dispatcher.plan();
         let instances = plan.instance_count();

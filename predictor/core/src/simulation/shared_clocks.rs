@@ -66,8 +66,8 @@ impl<'a> SharedClocks<'a> {
         }
     }
 
-    pub fn set_unplanned_load(&mut self, resource: usize, load: f32) {
-        self.clocks[resource].unplanned_load = load.into();
+    pub fn add_unplanned_load(&mut self, resource: usize, demand: f32) {
+        self.clocks[resource].unplanned_load += f64::from(demand);
         self.clocks[resource].add_load(0.0, &self.resources[resource]);
     }
 

@@ -11,7 +11,7 @@ use super::draws::Draw;
 use super::fan_out::FanOutTable;
 use super::run_table::{BranchTable, RunTable, branch_tables, run_keys, run_tables};
 use super::running::{ArrivalTable, RunningAttempt};
-use super::unplanned_load::{LoadChange, load_changes};
+use super::unplanned::UnplannedWork;
 use crate::input::{KnownFailureCause, SimulationInput};
 use crate::memory_limit::memory_failure_causes;
 use crate::model::{Distribution, DurationFit, Member, Models, RepairTime, Resource};
@@ -38,7 +38,7 @@ pub struct Tables {
     /// By owner.
     pub repairs: Vec<RepairTime>,
     pub resources: Vec<Resource>,
-    pub unplanned: Vec<LoadChange>,
+    pub unplanned: UnplannedWork,
     later_retry_failures: [f32; 2],
     /// By instance. Empty if all are `Fixed`.
     lengths: Vec<Length>,
@@ -109,7 +109,7 @@ impl Tables {
                 .filter_map(|own| fan_out(input, models, scenario, own))
                 .collect(),
             running: Vec::new(),
-            unplanned: Vec::new(),
+            unplanned: UnplannedWork::default(),
             failed: plan.instances().filter_map(|instance| failure(input, instance)).collect(),
             failure_length: models.failure_length(),
             failure_causes: vec![(0, 0.0)],
@@ -123,17 +123,12 @@ impl Tables {
         };
         let running = plan.instances().filter_map(|own| tables.running_attempt(input, models, own));
         tables.running = running.collect();
-        tables.unplanned = load_changes(input, |instance| {
-            let is_idle = tables.arrival(instance).is_some_and(|arrival| arrival.frees_slots);
-            let seconds =
-                if is_idle { 0.0 } else { tables.tonight(input, instance).trimmed_mean() };
-            (seconds, tables.member(instance))
-        });
         if scenario == Scenario::Tonight {
             input.failure_causes.iter().for_each(|cause| tables.add_failure_cause(input, cause));
             memory_failure_causes(input, models)
                 .for_each(|cause| tables.add_failure_cause(input, &cause));
         }
+        tables.unplanned = UnplannedWork::of(input, &tables);
         tables
     }
 

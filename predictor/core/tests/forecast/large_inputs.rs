@@ -8,7 +8,7 @@ use landfall_predictor::forecast::{SampleBudget, Sampling};
 use landfall_predictor::input::UnplannedTicks;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_predictor::simulator::Simulator;
-use landfall_scheduler::workflow::Prioritize;
+use landfall_scheduler::workflow::{Prioritize, Task, When, Workflow};
 
 use crate::explaining::{TONIGHT, crowded};
 use crate::fixture::*;
@@ -52,36 +52,66 @@ fn a_start_from_fewer_samples_stays_just_before_its_end() {
     assert!((0.05..1.0).contains(&length), "{length}");
 }
 
-/// `often/poll` takes a slot for 5 minutes, and `etl` has twelve tasks of an hour for the same four.
-#[test]
-fn ticks_that_are_left_out_take_their_share_of_a_pool() {
-    let names = Vec::from_iter((0..12).map(|number| format!("t{number}")));
-    let etl =
-        workflow("etl", "0 1 * * *", names.iter().map(|name| pooled(task(name, &[]))).collect());
-    let mut project =
-        project([etl, workflow("often", "5 0 * * *", vec![pooled(task("poll", &[]))])]);
-    (project.pools, project.prioritize) = ([("db".to_owned(), 4)].into(), Prioritize::Declared);
-    let mut fixture = HistoryFixture::default();
-    for midnight in (0..40).map(|day| f64::from(day) * DAY) {
-        fixture.ran("often/poll", midnight + 5.0, midnight + 5.0, 5.0);
-        for (number, name) in (0..).zip(&names) {
-            fixture.ran(
-                &format!("etl/{name}"),
-                midnight + 60.0,
-                midnight + f64::from(60 + number / 4 * 60),
-                60.0,
-            );
+/// `etl` has twelve tasks of an hour for the pool `db`, from 01:00. Each task of `often` takes five
+/// minutes. Its ticks from 00:15 on are left out of the plan.
+struct FarTicks {
+    often: Workflow,
+    etl: Task,
+    slots: u32,
+    prioritize: Prioritize,
+    every: f64,
+    until: f64,
+    is_promoted: bool,
+}
+
+impl Default for FarTicks {
+    fn default() -> Self {
+        Self {
+            often: often(vec![Task { priority: 1, ..pooled(task("poll", &[])) }]),
+            etl: pooled(task("", &[])),
+            slots: 4,
+            prioritize: Prioritize::Declared,
+            every: 5.0,
+            until: 2.0 * DAY,
+            is_promoted: false,
         }
     }
-    let history = fixture.history();
-    let mut replay = HistoryReplay::new(&history, Some(&project));
-    let (mut input, models) = replay.input_at(minute(TONIGHT), Millis::hours(12)).unwrap();
-    let like = input.plan().run_of(input.find("often/poll")[0]);
-    let mut hours_and_busy_slots = |every: f64, until: f64| {
-        let ticks =
-            (0..).map(|number| 15.0 + every * f64::from(number)).take_while(|&at| at < until);
-        input.unplanned =
-            vec![UnplannedTicks { like, ticks: ticks.map(|at| minute(TONIGHT + at)).collect() }];
+}
+
+fn often(tasks: Vec<Task>) -> Workflow {
+    Workflow { max_active_runs: None, ..workflow("often", "5 0 * * *", tasks) }
+}
+
+impl FarTicks {
+    /// The hours that `etl` takes, and the slots that are busy at 00:35.
+    fn hours_and_busy_slots(self) -> (f64, f32) {
+        let named = |number| Task { name: format!("t{number}"), ..self.etl.clone() };
+        let etl = workflow("etl", "0 1 * * *", (0..12).map(named).collect());
+        let mut fixture = HistoryFixture::default();
+        for midnight in (0..40).map(|day| f64::from(day) * DAY) {
+            for task in &self.often.tasks {
+                fixture.ran(&format!("often/{}", task.name), midnight + 5.0, midnight + 5.0, 5.0);
+            }
+            for (number, task) in (0..).zip(&etl.tasks) {
+                let start = midnight + f64::from(60 + number / self.slots * 60);
+                fixture.ran(&format!("etl/{}", task.name), midnight + 60.0, start, 60.0);
+            }
+        }
+        let mut project = project([etl, self.often]);
+        project.pools.insert("db".to_owned(), self.slots);
+        project.prioritize = self.prioritize;
+        let history = fixture.history();
+        let mut replay = HistoryReplay::new(&history, Some(&project));
+        let (mut input, models) = replay.input_at(minute(TONIGHT), Millis::hours(12)).unwrap();
+        if self.is_promoted {
+            let etl = (0..12).map(|number| input.find(&format!("etl/t{number}"))[0]);
+            let ranks = input.dispatcher.ranks().boosted(input.plan(), etl);
+            input.dispatcher.reprioritize(ranks);
+        }
+        let like = input.plan().run_of(input.find("often/poll")[0]);
+        let ticks = (0..).map(|number| 15.0 + self.every * f64::from(number));
+        let ticks = ticks.take_while(|&at| at < self.until).map(|at| minute(TONIGHT + at));
+        input.unplanned = vec![UnplannedTicks { like, ticks: ticks.collect() }];
         let (forecast, load) =
             Simulator::new(&input, models, Sampling::default()).unwrap().forecast_with_load();
         let at_half_past = (Millis::minutes(35).0 / load.step.0) as usize;
@@ -89,11 +119,48 @@ fn ticks_that_are_left_out_take_their_share_of_a_pool() {
             ((end(row(&forecast, "etl/"))[1] - TONIGHT) / 60.0 - 1.0).round(),
             load.series[0].busy[at_half_past].round(),
         )
+    }
+
+    fn hours(self) -> f64 {
+        self.hours_and_busy_slots().0
+    }
+}
+
+#[test]
+fn ticks_that_are_left_out_take_their_share_of_a_pool() {
+    let usual = FarTicks::default;
+    assert_eq!(FarTicks { until: 0.0, ..usual() }.hours_and_busy_slots(), (3.0, 0.0));
+    assert_eq!(usual().hours_and_busy_slots(), (4.0, 1.0));
+    assert_eq!(FarTicks { every: 2.5, ..usual() }.hours_and_busy_slots(), (6.0, 2.0));
+    assert_eq!(FarTicks { every: 2.5, until: 55.0, ..usual() }.hours_and_busy_slots(), (3.0, 2.0));
+    // Half of the only slot, until the last task of `etl` has it.
+    assert_eq!(FarTicks { slots: 1, every: 10.0, ..usual() }.hours(), 23.0);
+}
+
+#[test]
+fn ticks_that_are_left_out_wait_behind_more_urgent_work() {
+    let crowded = || FarTicks { every: 2.5, ..FarTicks::default() };
+    let urgent = Task { priority: 2, ..crowded().etl };
+    assert_eq!(FarTicks { etl: urgent, ..crowded() }.hours(), 3.0);
+    assert_eq!(FarTicks { is_promoted: true, ..crowded() }.hours(), 3.0);
+
+    // By latest start, the next tick goes before `etl`, but later ones go after it.
+    let by_forecast = |within: i64| FarTicks {
+        often: often(vec![due_within(within, pooled(task("poll", &[])))]),
+        etl: due_within(10 * 60, crowded().etl),
+        prioritize: Prioritize::Forecast,
+        ..crowded()
     };
-    assert_eq!(hours_and_busy_slots(5.0, 0.0), (3.0, 0.0));
-    assert_eq!(hours_and_busy_slots(5.0, DAY), (4.0, 1.0));
-    assert_eq!(hours_and_busy_slots(2.5, DAY), (6.0, 2.0));
-    // They always leave one slot, and all of them once their schedule has ended.
-    assert_eq!(hours_and_busy_slots(0.5, DAY), (12.0, 3.0));
-    assert_eq!(hours_and_busy_slots(0.5, 60.0), (3.0, 3.0));
+    assert_eq!(by_forecast(9 * 60 + 20).hours(), 3.0);
+    assert_eq!(by_forecast(10).hours(), 6.0);
+}
+
+#[test]
+fn ticks_that_are_left_out_count_only_for_what_runs() {
+    let crowded = || FarTicks { every: 2.5, ..FarTicks::default() };
+    let cleanup = Task { when: When::AnyFailed, priority: 1, ..pooled(task("cleanup", &[0])) };
+    let rarely = often(vec![task("poll", &[]), cleanup]);
+    assert_eq!(FarTicks { often: rarely, ..crowded() }.hours_and_busy_slots(), (3.0, 0.0));
+    let one_at_a_time = Workflow { max_active_runs: Some(1), ..crowded().often };
+    assert_eq!(FarTicks { often: one_at_a_time, ..crowded() }.hours_and_busy_slots(), (4.0, 1.0));
 }

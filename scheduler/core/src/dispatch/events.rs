@@ -14,6 +14,9 @@ pub enum Decision {
     Evaluate(InstanceId),
     /// Start an attempt. It holds its slots until [`Dispatcher::ended`] is called.
     Start(InstanceId),
+    /// Only in a simulation: start the work that [`Dispatcher::enqueue_unplanned`] put in line. It
+    /// holds its slots until [`Dispatcher::unplanned_ended`] is called.
+    StartUnplanned(InstanceId),
     /// Kill an attempt that is past its timeout, then report it as failed.
     TimedOut(InstanceId),
     /// An instance will not run: it is skipped or blocked by how its upstream ended, or by a branch.

@@ -18,8 +18,9 @@ use std::sync::Arc;
 
 use landfall_model::time::Moment;
 
+use self::slots::Urgency;
 use self::state::{ConditionStatus, Phase, State};
-use crate::plan::{InstanceId, LimitId, Plan, PoolId, QueueId};
+use crate::plan::{InstanceId, Plan, PoolId, QueueId};
 use crate::priority::Ranks;
 pub use events::{Decision, NextStep, Progress};
 pub use waiting::Waiting;
@@ -126,9 +127,19 @@ impl Dispatcher {
         self.state.drive_observed_runs(&self.plan);
     }
 
-    /// Has a simulation take slots for work that is not in the plan. A negative number frees them.
-    pub fn occupy(&mut self, limit: LimitId, slots: i64) {
-        self.state.slots.occupy(&self.plan, limit, slots);
+    /// Has a simulation put work that is not in the plan in line for the same slots as `like`: see
+    /// [`Decision::StartUnplanned`]. The ranks must not change afterwards.
+    pub fn enqueue_unplanned(&mut self, like: InstanceId, rank: u32, now: Moment) {
+        self.state.slots.enqueue(&self.plan, like, Urgency::unplanned(rank, now, like));
+    }
+
+    pub fn unplanned_ended(&mut self, like: InstanceId) {
+        self.state.slots.release(&self.plan, like);
+    }
+
+    /// Counts all that is in line for slots, whether it is in the plan or not.
+    pub fn ready_count(&self) -> usize {
+        self.state.slots.ready.iter().map(|lane| lane.iter().len()).sum()
     }
 
     /// Tells the processor's cache that this instance ends next.

@@ -12,7 +12,7 @@ use landfall_model::time::Moment;
 
 use super::Decision;
 use crate::min_heap::MinHeap;
-use crate::plan::{InstanceId, Lane, LimitId, Plan, PoolId, Resource};
+use crate::plan::{InstanceId, Lane, Plan, PoolId, Resource};
 use crate::priority::Ranks;
 
 /// A backfill gets the next slot of a full pool or queue after this many went to others.
@@ -57,6 +57,8 @@ impl Urgency {
     const ID_BITS: u32 = 24;
     const TIME_BITS: u32 = 52;
     const RANK_SHIFT: u32 = 2 * Self::ID_BITS + Self::TIME_BITS;
+    /// The seniority of work that is not in the plan. No instance has one this high.
+    const UNPLANNED: u32 = (1 << Self::ID_BITS) - 1;
 
     #[inline]
     pub fn new(rank: u32, ready_since: Moment, seniority: u32, instance: InstanceId) -> Self {
@@ -69,6 +71,18 @@ impl Urgency {
     #[inline]
     pub fn instance(self) -> InstanceId {
         InstanceId(self.0 as u32 & ((1 << Self::ID_BITS) - 1))
+    }
+
+    pub fn unplanned(rank: u32, ready_since: Moment, like: InstanceId) -> Self {
+        Self::new(rank, ready_since, Self::UNPLANNED, like)
+    }
+
+    #[inline]
+    fn start(self) -> Decision {
+        match (self.0 >> Self::ID_BITS) as u32 & Self::UNPLANNED {
+            Self::UNPLANNED => Decision::StartUnplanned(self.instance()),
+            _ => Decision::Start(self.instance()),
+        }
     }
 
     #[inline]
@@ -158,7 +172,7 @@ impl Slots {
     /// Removes an enqueued instance, and frees any slots reserved for it.
     pub fn dequeue(&mut self, plan: &Plan, instance: InstanceId) {
         let lane = plan.nodes[instance.index()].lane as usize;
-        self.ready[lane].retain(|urgency| urgency.instance() != instance);
+        self.ready[lane].retain(|urgency| urgency.start() != Decision::Start(instance));
         self.mark_dirty(plan.lanes[lane].group);
     }
 
@@ -185,16 +199,6 @@ impl Slots {
                 self.is_starved[starved as usize] = false;
                 self.mark_dirty(plan.lanes[starved as usize].group);
             }
-        }
-    }
-
-    pub fn occupy(&mut self, plan: &Plan, limit: LimitId, slots: i64) {
-        match limit {
-            LimitId::Pool(pool) => self.pools[pool.index()].free -= slots,
-            LimitId::Queue(queue) => self.queues[queue.index()].free -= slots,
-        }
-        if slots < 0 {
-            (0..plan.groups.len() as u32).for_each(|group| self.mark_dirty(group));
         }
     }
 
@@ -255,7 +259,7 @@ impl Slots {
             }
             self.ready[lane_index as usize].pop();
             self.take(lane);
-            decisions.push(Decision::Start(urgency.instance()));
+            decisions.push(urgency.start());
         }
     }
 
@@ -269,7 +273,7 @@ impl Slots {
             if self.has_queue_slot(lane, lane_index) && self.pools_have_room(lane) {
                 self.ready[lane_index as usize].pop();
                 self.take(lane);
-                decisions.push(Decision::Start(urgency.instance()));
+                decisions.push(urgency.start());
                 self.push_head(plan, lane_index);
                 if self.is_at_item_limit(lane) && !self.reserved_pools.is_empty() {
                     // Another item of the list may have reserved slots that it now gives up.

@@ -208,6 +208,10 @@ impl Plan {
         self.runs[run.index()].settings
     }
 
+    pub fn max_active_runs(&self, run: RunId) -> Option<u32> {
+        self.run_limit(&self.runs[run.index()])
+    }
+
     pub fn sla_deadline(&self, instance: InstanceId) -> Option<SlaDeadline> {
         self.details[instance.index()].sla_deadline
     }

@@ -203,6 +203,7 @@ impl ReferenceModel {
                 assert!(self.is_reached(instance, now), "{instance:?} was evaluated too early");
             }
             Decision::TimedOut(instance) => assert!(self.running.contains(&instance)),
+            Decision::StartUnplanned(_) => panic!("nothing unplanned was put in line"),
             Decision::Ticked(run) => assert!(self.plan.tick(run) <= now),
         }
     }

@@ -204,6 +204,7 @@ impl LeaderState {
             Decision::Start(instance) => {
                 self.start_attempt(instance, worker.expect("every start has a worker"), now)
             }
+            Decision::StartUnplanned(_) => unreachable!("only a simulation has unplanned work"),
             Decision::TimedOut(instance) => {
                 let Some((run, position)) = plan.locate(instance) else { return };
                 let live = &self.scheduler.runs[&run];

@@ -1,0 +1,208 @@
+//! The work of the ticks that a plan leaves out. Each job is a copy of a planned instance: it waits
+//! for the same slots and holds them for a fixed time, but has no dependencies and no result.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, HashSet};
+
+use landfall_model::time::{Millis, Moment};
+use landfall_scheduler::dispatch::Dispatcher;
+use landfall_scheduler::plan::{InstanceId, Plan};
+
+use super::results::map_samples;
+use super::setup::Setup;
+use super::shared_clocks::SharedClocks;
+use super::tables::Tables;
+use crate::input::{SimulationInput, UnplannedTicks};
+
+/// The samples from which the chance that a task runs at all is estimated.
+const CHANCE_SAMPLES: usize = 16;
+/// Short jobs are merged into fewer and longer ones, as long as a full pool still frees a slot
+/// about this often.
+const RELEASE_INTERVAL: Millis = Millis::minutes(1);
+const MAX_MERGED_LENGTH: Millis = Millis::minutes(15);
+/// Multiples of this are spread evenly over `0..1`, so that merged jobs do not all come at once.
+const GOLDEN_FRACTION: f64 = 0.618_033_988_749_895;
+
+#[derive(Clone, Copy, Debug)]
+pub struct UnplannedJob {
+    pub ready: Moment,
+    pub like: InstanceId,
+    /// The time from the tick of `like` to this job's.
+    later_by: Millis,
+}
+
+#[derive(Debug, Default)]
+pub struct UnplannedWork {
+    /// In the order in which they become ready.
+    pub jobs: Vec<UnplannedJob>,
+    /// By the instance that they copy.
+    pub lengths: HashMap<InstanceId, Millis>,
+}
+
+/// How an instance runs when nothing holds it up.
+#[derive(Clone, Copy)]
+struct UsualRun {
+    chance: f64,
+    /// From the start of its run.
+    start: Millis,
+    length: Millis,
+}
+
+impl UsualRun {
+    fn mean_end(self) -> Millis {
+        Millis::from_seconds(self.start.as_seconds() + self.chance * self.length.as_seconds())
+    }
+}
+
+impl UnplannedWork {
+    /// `tables` must be complete but for the unplanned work.
+    pub fn of(input: &SimulationInput<'_>, tables: &Tables) -> Self {
+        let (plan, mut work) = (input.plan(), Self::default());
+        if input.unplanned.is_empty() {
+            return work;
+        }
+        let usual = usual_runs(input, tables);
+        for unplanned in &input.unplanned {
+            let ends = plan.instances_of(unplanned.like).map(|like| usual[&like].mean_end());
+            let starts = run_starts(plan, unplanned, ends.max().unwrap_or_default());
+            for like in plan.instances_of(unplanned.like) {
+                if plan.limits_of(like).next().is_some() || tables.member(like).is_some() {
+                    work.add(plan, like, usual[&like], unplanned.ticks.iter().zip(&starts));
+                }
+            }
+        }
+        work.jobs.sort_by_key(|job| job.ready);
+        work
+    }
+
+    /// Adds jobs for a share of the runs, which is such that they take the same slot time as all.
+    fn add<'a>(
+        &mut self,
+        plan: &Plan,
+        like: InstanceId,
+        usual: UsualRun,
+        ticks_and_starts: impl Iterator<Item = (&'a Moment, &'a Moment)>,
+    ) {
+        let at_once = plan.limits_of(like).map(|(id, slots)| plan.limit(id).slots / slots.max(1));
+        let merged = at_once.map(|count| Millis(RELEASE_INTERVAL.0 * i64::from(count.max(1))));
+        let length = usual.length.max(merged.fold(MAX_MERGED_LENGTH, Millis::min));
+        let share = usual.chance * usual.length.as_seconds() / length.as_seconds();
+        let mut owed = (self.lengths.len() as f64 * GOLDEN_FRACTION).fract();
+        self.lengths.insert(like, length);
+        for (&tick, &start) in ticks_and_starts {
+            owed += share;
+            if owed >= 1.0 {
+                owed -= 1.0;
+                let later_by = tick - plan.tick(plan.run_of(like));
+                self.jobs.push(UnplannedJob { ready: start + usual.start, like, later_by });
+            }
+        }
+    }
+}
+
+/// Describes each instance of the runs that the unplanned ticks are like.
+fn usual_runs(input: &SimulationInput<'_>, tables: &Tables) -> HashMap<InstanceId, UsualRun> {
+    let (plan, runs) =
+        (input.plan(), HashSet::<_>::from_iter(input.unplanned.iter().map(|own| own.like)));
+    let instances = plan.upstream_first().iter().copied();
+    let instances = Vec::from_iter(instances.filter(|&own| runs.contains(&plan.run_of(own))));
+    let mut dispatcher = input.dispatcher.clone();
+    dispatcher.drive_observed_runs();
+    let started =
+        map_samples(&Setup::new(&dispatcher, tables, input.as_of), CHANCE_SAMPLES, |own| {
+            Vec::from_iter(instances.iter().map(|&instance| own.start(instance).is_some()))
+        });
+    let mut usual = HashMap::<InstanceId, UsualRun>::new();
+    for (position, &instance) in instances.iter().enumerate() {
+        let upstream = plan.upstream(instance).iter();
+        let upstream = upstream.filter(|&&parent| plan.run_of(parent) == plan.run_of(instance));
+        let ends = upstream.filter_map(|parent| Some(usual.get(parent)?.mean_end()));
+        let is_idle = tables.arrival(instance).is_some_and(|arrival| arrival.frees_slots);
+        let seconds = if is_idle { 0.0 } else { tables.tonight(input, instance).trimmed_mean() };
+        let own = UsualRun {
+            chance: started.iter().filter(|own| own[position]).count() as f64
+                / CHANCE_SAMPLES as f64,
+            start: ends.max().unwrap_or_default(),
+            length: Millis::from_seconds(seconds.into()),
+        };
+        usual.insert(instance, own);
+    }
+    usual
+}
+
+/// When the run of each tick starts, under the workflow's `max_active_runs`.
+fn run_starts(plan: &Plan, unplanned: &UnplannedTicks, length: Millis) -> Vec<Moment> {
+    let mut starts = unplanned.ticks.clone();
+    let limit = plan.max_active_runs(unplanned.like).map_or(usize::MAX, |limit| limit as usize);
+    for position in limit..starts.len() {
+        starts[position] = starts[position].max(starts[position - limit] + length);
+    }
+    starts
+}
+
+/// The state of the unplanned jobs in one sample.
+pub struct SampledJobs<'a> {
+    tables: &'a Tables,
+    /// By job.
+    ranks: Vec<u32>,
+    /// The first job that is not ready yet.
+    next: usize,
+    waiting: usize,
+    ends: BinaryHeap<Reverse<(Moment, InstanceId)>>,
+}
+
+impl<'a> SampledJobs<'a> {
+    pub fn new(setup: &Setup<'a>) -> Self {
+        let copies = setup.tables.unplanned.jobs.iter().map(|job| (job.like, job.later_by));
+        let ranks = setup.dispatcher.ranks().of_later_copies(setup.dispatcher.plan(), copies);
+        Self { tables: setup.tables, ranks, next: 0, waiting: 0, ends: BinaryHeap::new() }
+    }
+
+    pub fn reset(&mut self) {
+        (self.next, self.waiting) = (0, 0);
+        self.ends.clear();
+    }
+
+    /// The jobs that are ready and have no slots.
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    #[inline]
+    pub fn next_event(&self) -> Option<Moment> {
+        let ready = self.tables.unplanned.jobs.get(self.next).map(|job| job.ready);
+        ready.into_iter().chain(self.ends.peek().map(|end| end.0.0)).min()
+    }
+
+    pub fn start(&mut self, like: InstanceId, now: Moment, clocks: &mut SharedClocks<'_>) {
+        self.waiting -= 1;
+        self.ends.push(Reverse((now + self.tables.unplanned.lengths[&like], like)));
+        if let Some(member) = self.tables.member(like) {
+            clocks.add_unplanned_load(member.resource, member.demand);
+        }
+    }
+
+    /// Applies the ends and the arrivals that are due.
+    pub fn advance(
+        &mut self,
+        now: Moment,
+        dispatcher: &mut Dispatcher,
+        clocks: &mut SharedClocks<'_>,
+    ) {
+        while let Some(&Reverse((at, like))) = self.ends.peek()
+            && at <= now
+        {
+            self.ends.pop();
+            dispatcher.unplanned_ended(like);
+            if let Some(member) = self.tables.member(like) {
+                clocks.add_unplanned_load(member.resource, -member.demand);
+            }
+        }
+        while let Some(job) = self.tables.unplanned.jobs.get(self.next)
+            && job.ready <= now
+        {
+            dispatcher.enqueue_unplanned(job.like, self.ranks[self.next], now);
+            (self.next, self.waiting) = (self.next + 1, self.waiting + 1);
+        }
+    }
+}
