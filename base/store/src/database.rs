@@ -39,8 +39,11 @@ impl Store {
         let (store, schema) = match location {
             Location::Sqlite(path) => {
                 let path = create_private(path)?;
-                let path = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
-                let url = format!("sqlite://{path}");
+                let encoded = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+                let url = format!("sqlite://{encoded}");
+                require_readable(&url)
+                    .await
+                    .map_err(|cause| StoreError::BadFile { path, cause })?;
                 let options = || {
                     options().test_before_acquire(false).after_connect(|connection, _| {
                         Box::pin(async move { connection.execute(SQLITE_SETTINGS).await.map(drop) })
@@ -121,6 +124,14 @@ impl Store {
             false => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
         }
     }
+}
+
+/// Reads a SQLite file directly, because a pool would retry and then report only a timeout.
+async fn require_readable(url: &str) -> sqlx::Result<()> {
+    let mut connection = AnyConnection::connect(url).await?;
+    let read = connection.execute("SELECT count(*) FROM sqlite_schema").await;
+    connection.close().await?;
+    read.map(drop)
 }
 
 /// Rejects read-only sessions, in the reader pool too, since a demoted server is stale.

@@ -51,6 +51,8 @@ pub enum StoreError {
     BackupOfServer,
     #[error("{}: {cause}", path.display())]
     File { path: PathBuf, cause: std::io::Error },
+    #[error("cannot open {}: {}", path.display(), short_message(cause))]
+    BadFile { path: PathBuf, cause: sqlx::Error },
     #[error("the database holds a value that cannot be read: {0}")]
     Unreadable(String),
     #[error("the schema could not be brought up to date: {0}")]

@@ -50,3 +50,13 @@ async fn a_backup_is_whole_and_as_private_as_the_state() {
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
     }
 }
+
+#[tokio::test]
+async fn a_file_that_is_no_database_is_named_and_left_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, text) = (folder.path().join("notes.db"), "some notes\n".repeat(100));
+    std::fs::write(&path, &text).unwrap();
+    let error = Store::open(&Location::Sqlite(path.clone())).await.err().unwrap().to_string();
+    assert!(error.ends_with("notes.db: file is not a database"), "{error}");
+    assert_eq!(std::fs::read_to_string(path).unwrap(), text);
+}
