@@ -32,6 +32,11 @@ use clap::FromArgMatches as _;
 
 use crate::commands::Arguments;
 
+/// Imports, copies and reading a project make many small allocations, on which the system's
+/// allocator spends up to half of their time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let matches = Arguments::with_grouped_help().get_matches();
     match Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command.run() {

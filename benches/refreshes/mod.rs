@@ -8,7 +8,9 @@ use anyhow::{Context as _, Result};
 
 use crate::service::{Service, mebibytes, wait_until};
 
+/// Asks for no rows, because the service keeps a forecast of which a client has read only a part.
 pub fn wait_for_forecast(service: &Service) -> Result<()> {
+    wait_until(|| Ok(service.first("workflows?limit=1")?.as_object().map(drop)))?;
     wait_until(|| {
         let status = service.request("/api/v1/forecast?workflow=none", None)?.status();
         Ok(status.is_success().then_some(()))

@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use landfall_engine::{
-    ALERT_LOOPS, Engine, EngineError, Refusal, Service, Slots, pin_mmap_threshold,
-};
+use landfall_engine::{ALERT_LOOPS, Engine, EngineError, Refusal, Service, Slots};
 use landfall_live::Monitor;
 use landfall_model::time::Millis;
 use landfall_rules::Watcher;
@@ -42,7 +40,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    pin_mmap_threshold();
+    // The allocator returns freed memory only while it is in use, so with a delay an idle service
+    // would keep its peak.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     tokio::runtime::Runtime::new()?.block_on(serve(arguments, None, |_, _| async {}))
 }
 

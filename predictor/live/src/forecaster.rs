@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use landfall_engine::features::Features;
-use landfall_engine::{
-    AttemptEvent, ChangeCounters, Engine, EngineEvent, Snapshot, with_heap_trim,
-};
+use landfall_engine::{AttemptEvent, ChangeCounters, Engine, EngineEvent, Snapshot};
 use landfall_model::time::Moment;
 use landfall_predictor::priority_planner::PriorityPlanner;
 use landfall_scheduler::dispatch::Progress;
@@ -280,7 +278,7 @@ impl Forecaster {
         work: impl FnOnce(&mut ForecasterState) -> T + Send + 'static,
     ) -> Result<Option<T>, ForecastError> {
         let Some(mut state) = self.state.take() else { return Ok(None) };
-        let job = move || (with_heap_trim(|| work(&mut state)), state);
+        let job = move || (work(&mut state), state);
         let (result, state) = background::run_supervised(Work::Forecast, job).await?;
         self.state = Some(state);
         Ok(Some(result))

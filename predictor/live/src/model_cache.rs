@@ -9,7 +9,6 @@ use std::os::unix::fs::{MetadataExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 
 use flate2::{Crc, CrcWriter};
-use landfall_engine::with_heap_trim;
 use landfall_model::time::{Millis, Moment};
 use landfall_store::Store;
 use serde::{Deserialize, Serialize};
@@ -99,7 +98,7 @@ impl ModelCache {
         self.saved = Some((until, attempts));
         self.saving = Some(tokio::spawn(async move {
             let _ = background::run(Work::Idle, move || {
-                if let Err(error) = with_heap_trim(|| write(&path, contents)) {
+                if let Err(error) = write(&path, contents) {
                     tracing::warn!("cannot save the models to {}: {error}", path.display());
                 }
             })

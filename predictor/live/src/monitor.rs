@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use landfall_engine::{Engine, EngineError, with_heap_trim};
+use landfall_engine::{Engine, EngineError};
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -85,7 +85,7 @@ impl Monitor {
         let answer = timeout(ANSWER_TIMEOUT, async {
             let mut answerer = Arc::clone(&self.answerer).lock_owned().await;
             let basis = self.current_basis().await?;
-            let answer = move || with_heap_trim(move || answerer.answer(pending, &basis));
+            let answer = move || answerer.answer(pending, &basis);
             background::run(Work::Question, answer).await.ok()
         });
         Ok(answer.await.ok().flatten().ok_or_else(|| {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use crate::LiveForecast;
 
 /// Limits the share of a processor that provisional forecasts take while many tasks fail.
-const IDLE_TO_WORK_RATIO: u32 = 4;
+const IDLE_TO_WORK_RATIO: u32 = 2;
 
 type Latest = Option<Arc<LiveForecast>>;
 

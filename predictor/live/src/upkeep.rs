@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use landfall_engine::with_heap_trim;
 use tokio::sync::watch;
 
 use crate::background::{self, Work};
@@ -13,10 +12,8 @@ pub async fn run(mut bases: watch::Receiver<Option<Arc<Basis>>>) {
         let basis = bases.borrow_and_update().clone();
         let Some(basis) = basis.filter(|basis| !basis.forecast.is_tiny()) else { continue };
         let _ = background::run_supervised(Work::Upkeep, move || {
-            with_heap_trim(move || {
-                basis.refresh_usual_night();
-                basis.results.remedies.search(&basis.forecast, &basis.models);
-            });
+            basis.refresh_usual_night();
+            basis.results.remedies.search(&basis.forecast, &basis.models);
         })
         .await;
         let latest = bases.borrow().clone();

@@ -6,7 +6,7 @@ use tokio::task::spawn_blocking;
 
 use crate::error::Result;
 use crate::releases::DbtParser;
-use crate::{Actor, Engine, Owners, Refusal, now, release_digest, with_heap_trim};
+use crate::{Actor, Engine, Owners, Refusal, now, release_digest};
 
 impl Engine {
     /// Stores files, with those generated from them, ahead of the command that names them.
@@ -57,8 +57,7 @@ impl Engine {
             return Ok(sources);
         }
         let own = sources.clone();
-        let loading =
-            spawn_blocking(move || with_heap_trim(|| Project::from_sources_leniently(&own)));
+        let loading = spawn_blocking(move || Project::from_sources_leniently(&own));
         match loading.await {
             Ok(Ok(project)) => Ok(self.secret_files(&[&project]).await?.remove_from(&sources)),
             _ => Ok(sources),

@@ -147,6 +147,7 @@ impl WatchSession<'_> {
             let until_reread = (self.reread_at - now()).0.max(0).unsigned_abs() + 1;
             let mut due =
                 wake_after(2000, 5000, 30_000).min(ended + Duration::from_millis(until_reread));
+            let after_failure = wake_after(1, 50, 1000);
             drop((snapshot, live_forecast));
             sleep_until(wake_after(1, 20, 500)).await;
             loop {
@@ -158,9 +159,12 @@ impl WatchSession<'_> {
                     }
                     Ok(()) = change_counters.changed() => match change_counters.borrow().failures == seen.failures {
                         true => wake_after(50, 500, 5000),
-                        false => wake_after(5, 50, 1000),
+                        false => after_failure,
                     },
-                    Ok(()) = live_forecasts.changed() => wake_after(10, 100, 1000),
+                    Ok(()) = live_forecasts.changed() => match live_forecasts.borrow().as_ref().and_then(|live| live.provisional_at) {
+                        Some(_) => after_failure,
+                        None => wake_after(10, 100, 1000),
+                    },
                     Ok(()) = rejection.changed() => break,
                 };
                 due = due.min(soon);

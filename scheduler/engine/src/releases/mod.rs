@@ -18,7 +18,7 @@ pub use self::secrets::SecretFiles;
 pub(crate) use self::version::{WorkflowVersion, name_of};
 use crate::error::Result;
 use crate::observed::ObservedSources;
-use crate::{EngineError, Refusal, with_heap_trim};
+use crate::{EngineError, Refusal};
 
 /// How long to wait for a concurrent load, whose connection may have died silently.
 const LOAD_LOCK_TIMEOUT: Duration = Duration::from_secs(8);
@@ -151,7 +151,7 @@ impl ReleaseCache {
         load: impl FnOnce(&Sources) -> Result<Project, Diagnostics> + Send + 'static,
     ) -> Result<Project> {
         let sources = self.sources(files).await?;
-        let parsing = move || with_heap_trim(|| load(&sources));
+        let parsing = move || load(&sources);
         let parsed: Result<_, Diagnostics> = (tokio::task::spawn_blocking(parsing).await)
             .map_err(|error| Refusal::Invalid(format!("the files cannot be read: {error}")))?;
         Ok(parsed.map_err(Refusal::InvalidProject)?)
