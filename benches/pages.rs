@@ -52,6 +52,7 @@ fn main() -> Result<()> {
     let (forecast, label) = (format!("forecast?workflow={workflow}&limit=1"), open.to_string());
     wait_until(|| Ok((first(&forecast)?["run"] == label).then_some(())))?;
 
+    let storm_peak = mebibytes(&service.process, "VmHWM")?;
     let pages = format!(
         "/ /?owner=bi /slas /slas/{workflow}/{task} /workflows /workflows?search=t1
          /workflows/{workflow} /workflows/{workflow}/tasks/{task}?steps=4 /runs /runs?state=failed
@@ -79,7 +80,7 @@ fn main() -> Result<()> {
     let explanation = time(&format!("/api/v1/explain?task={workflow}/{task}&remedies=false"));
     println!("{:56} {explanation:.0?}", "an explanation, without remedies");
     let peak = mebibytes(&service.process, "VmHWM")?;
-    println!("The service's peak memory was {peak:.0} MiB.");
+    println!("Peak memory: {storm_peak:.0} MiB in the night, {peak:.0} MiB with the pages.");
     ensure!(slowest < LIMIT, "a page took {slowest:.0?}, and may take {LIMIT:?}");
     ensure!(peak <= 400.0, "the service may take 400 MiB");
     Ok(())

@@ -17,8 +17,11 @@ const EXPIRY_CHECKS_PER_TTL: u32 = 30;
 #[derive(Default)]
 pub(crate) struct ForecastCache(Entries<LiveForecast>);
 
-/// Each with the time of its last use, the latest first.
-struct Entries<T>(Arc<Mutex<VecDeque<(Arc<T>, Instant)>>>);
+/// The most recently used comes first.
+struct Entries<T>(Arc<Mutex<VecDeque<Entry<T>>>>);
+
+/// A value, and the time of its last use.
+type Entry<T> = (Arc<T>, Instant);
 
 impl ForecastCache {
     /// Returns the forecast that a page belongs to, and the position of the page's first row.
@@ -75,7 +78,7 @@ impl<T: Send + Sync + 'static> Entries<T> {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(Arc<T>, Instant)>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Entry<T>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
