@@ -9,7 +9,7 @@ use crate::input::SimulationInput;
 use crate::latest_start::LatestStarts;
 use crate::model::Models;
 use crate::sampling::{MAX_SAMPLED_INSTANCES, SampleBudget, Sampling, TooManySamples};
-use crate::simulation::{Scenario, Setup, Tables};
+use crate::simulation::{Scenario, Setup, Tables, UnplannedWork};
 use crate::usual_night::UsualNight;
 
 const DEFAULT_BUDGET: SampleBudget = SampleBudget { work: 10_000_000, min: 200, max: 1000 };
@@ -166,8 +166,9 @@ impl Preparation {
         seed: u64,
     ) -> Self {
         let plan = input.plan();
-        let (tables, graph_ranks) =
+        let (mut tables, graph_ranks) =
             rayon::join(|| Tables::new(input, models, scenario), || Ranks::graph(plan));
+        tables.unplanned = UnplannedWork::of(input, &tables);
         let latest = LatestStarts::of(input, &tables);
         let ranks = latest.order(latest.moments.clone()).ranks(plan, &graph_ranks);
         Self {

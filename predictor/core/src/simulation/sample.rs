@@ -13,10 +13,10 @@ use super::attempts::{Attempt, AttemptSampler, seconds};
 use super::expected_runs::quiet_until;
 use super::fan_out::SampledItems;
 use super::offset::Offset;
+use super::sampled_jobs::SampledJobs;
 use super::setup::{Columns, Setup};
 use super::shared_clocks::SharedClocks;
 use super::tables::Tables;
-use super::unplanned::SampledJobs;
 
 /// One thread's reusable memory.
 pub struct Sampler<'a> {

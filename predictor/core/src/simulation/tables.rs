@@ -11,7 +11,7 @@ use super::draws::Draw;
 use super::fan_out::FanOutTable;
 use super::run_table::{BranchTable, RunTable, branch_tables, run_keys, run_tables};
 use super::running::{ArrivalTable, RunningAttempt};
-use super::unplanned::UnplannedWork;
+use super::unplanned_work::UnplannedWork;
 use crate::input::{KnownFailureCause, SimulationInput};
 use crate::memory_limit::memory_failure_causes;
 use crate::model::{Distribution, DurationFit, Member, Models, RepairTime, Resource};
@@ -38,6 +38,7 @@ pub struct Tables {
     /// By owner.
     pub repairs: Vec<RepairTime>,
     pub resources: Vec<Resource>,
+    /// [`Tables::new`] leaves it empty, because it takes a simulation of the other tables.
     pub unplanned: UnplannedWork,
     later_retry_failures: [f32; 2],
     /// By instance. Empty if all are `Fixed`.
@@ -128,7 +129,6 @@ impl Tables {
             memory_failure_causes(input, models)
                 .for_each(|cause| tables.add_failure_cause(input, &cause));
         }
-        tables.unplanned = UnplannedWork::of(input, &tables);
         tables
     }
 

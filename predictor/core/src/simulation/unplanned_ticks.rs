@@ -1,17 +1,14 @@
-//! The work of the ticks that a plan leaves out. Each job is a copy of a planned instance: it waits
-//! for the same slots and holds them for a fixed time, but has no dependencies and no result.
+//! Turns the ticks that a plan leaves out into jobs.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::plan::{InstanceId, Plan};
 
 use super::results::map_samples;
 use super::setup::Setup;
-use super::shared_clocks::SharedClocks;
 use super::tables::Tables;
+use super::unplanned_work::{UnplannedJob, UnplannedWork};
 use crate::input::{SimulationInput, UnplannedTicks};
 
 /// The samples from which the chance that a task runs at all is estimated.
@@ -22,22 +19,6 @@ const RELEASE_INTERVAL: Millis = Millis::minutes(1);
 const MAX_MERGED_LENGTH: Millis = Millis::minutes(15);
 /// Multiples of this are spread evenly over `0..1`, so that merged jobs do not all come at once.
 const GOLDEN_FRACTION: f64 = 0.618_033_988_749_895;
-
-#[derive(Clone, Copy, Debug)]
-pub struct UnplannedJob {
-    pub ready: Moment,
-    pub like: InstanceId,
-    /// The time from the tick of `like` to this job's.
-    later_by: Millis,
-}
-
-#[derive(Debug, Default)]
-pub struct UnplannedWork {
-    /// In the order in which they become ready.
-    pub jobs: Vec<UnplannedJob>,
-    /// By the instance that they copy.
-    pub lengths: HashMap<InstanceId, Millis>,
-}
 
 /// How an instance runs when nothing holds it up.
 #[derive(Clone, Copy)]
@@ -55,7 +36,6 @@ impl UsualRun {
 }
 
 impl UnplannedWork {
-    /// `tables` must be complete but for the unplanned work.
     pub fn of(input: &SimulationInput<'_>, tables: &Tables) -> Self {
         let (plan, mut work) = (input.plan(), Self::default());
         if input.unplanned.is_empty() {
@@ -138,71 +118,4 @@ fn run_starts(plan: &Plan, unplanned: &UnplannedTicks, length: Millis) -> Vec<Mo
         starts[position] = starts[position].max(starts[position - limit] + length);
     }
     starts
-}
-
-/// The state of the unplanned jobs in one sample.
-pub struct SampledJobs<'a> {
-    tables: &'a Tables,
-    /// By job.
-    ranks: Vec<u32>,
-    /// The first job that is not ready yet.
-    next: usize,
-    waiting: usize,
-    ends: BinaryHeap<Reverse<(Moment, InstanceId)>>,
-}
-
-impl<'a> SampledJobs<'a> {
-    pub fn new(setup: &Setup<'a>) -> Self {
-        let copies = setup.tables.unplanned.jobs.iter().map(|job| (job.like, job.later_by));
-        let ranks = setup.dispatcher.ranks().of_later_copies(setup.dispatcher.plan(), copies);
-        Self { tables: setup.tables, ranks, next: 0, waiting: 0, ends: BinaryHeap::new() }
-    }
-
-    pub fn reset(&mut self) {
-        (self.next, self.waiting) = (0, 0);
-        self.ends.clear();
-    }
-
-    /// The jobs that are ready and have no slots.
-    pub fn waiting(&self) -> usize {
-        self.waiting
-    }
-
-    #[inline]
-    pub fn next_event(&self) -> Option<Moment> {
-        let ready = self.tables.unplanned.jobs.get(self.next).map(|job| job.ready);
-        ready.into_iter().chain(self.ends.peek().map(|end| end.0.0)).min()
-    }
-
-    pub fn start(&mut self, like: InstanceId, now: Moment, clocks: &mut SharedClocks<'_>) {
-        self.waiting -= 1;
-        self.ends.push(Reverse((now + self.tables.unplanned.lengths[&like], like)));
-        if let Some(member) = self.tables.member(like) {
-            clocks.add_unplanned_load(member.resource, member.demand);
-        }
-    }
-
-    /// Applies the ends and the arrivals that are due.
-    pub fn advance(
-        &mut self,
-        now: Moment,
-        dispatcher: &mut Dispatcher,
-        clocks: &mut SharedClocks<'_>,
-    ) {
-        while let Some(&Reverse((at, like))) = self.ends.peek()
-            && at <= now
-        {
-            self.ends.pop();
-            dispatcher.unplanned_ended(like);
-            if let Some(member) = self.tables.member(like) {
-                clocks.add_unplanned_load(member.resource, -member.demand);
-            }
-        }
-        while let Some(job) = self.tables.unplanned.jobs.get(self.next)
-            && job.ready <= now
-        {
-            dispatcher.enqueue_unplanned(job.like, self.ranks[self.next], now);
-            (self.next, self.waiting) = (self.next + 1, self.waiting + 1);
-        }
-    }
 }
