@@ -1,6 +1,7 @@
 //! The `landfall` command: parses arguments, runs one subcommand and sets the exit status.
 
 mod alerting;
+mod allocator;
 mod client;
 mod commands;
 mod dbt_history;
@@ -31,11 +32,6 @@ use std::process::ExitCode;
 use clap::FromArgMatches as _;
 
 use crate::commands::Arguments;
-
-/// Imports, copies and reading a project make many small allocations, on which the system's
-/// allocator spends up to half of their time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let matches = Arguments::with_grouped_help().get_matches();

@@ -8,6 +8,7 @@ use landfall_live::Monitor;
 use landfall_model::time::Millis;
 use landfall_rules::Watcher;
 
+use crate::allocator::return_freed_memory_at_once;
 use crate::failure::Failure;
 use crate::http::HttpOptions;
 use crate::release_source::{Rejection, SourceOptions};
@@ -40,9 +41,6 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    // The allocator returns freed memory only while it is in use, so with a delay an idle service
-    // would keep its peak.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     tokio::runtime::Runtime::new()?.block_on(serve(arguments, None, |_, _| async {}))
 }
 
@@ -52,6 +50,7 @@ pub(super) async fn serve<F: Future<Output = ()> + Send + 'static>(
     horizon: Option<Millis>,
     observer: impl FnOnce(Engine, Monitor) -> F,
 ) -> Result<(), Failure> {
+    return_freed_memory_at_once();
     print_warnings();
     let mut signals = StopSignals::catch()?;
     let mut settings = arguments.database.settings(arguments.directory.clone())?;

@@ -8,6 +8,7 @@ use landfall_engine::{Slots, WorkerService};
 use landfall_model::time::Millis;
 use landfall_store::{Location, Store};
 
+use crate::allocator::return_freed_memory_at_once;
 use crate::failure::{BadInput as _, Failure};
 use crate::service_log::{log_line, print_warnings};
 use crate::service_options::{Database, StopSignals, failure, lease};
@@ -37,6 +38,7 @@ pub fn run(arguments: Arguments) -> Result<(), Failure> {
 
 async fn work(arguments: Arguments) -> Result<(), Failure> {
     let Arguments { directory, database, slots, lease, worker: options } = arguments;
+    return_freed_memory_at_once();
     print_warnings();
     let mut settings = database.settings(directory)?;
     if let Location::Sqlite(_) = settings.location {
