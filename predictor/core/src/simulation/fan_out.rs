@@ -32,6 +32,12 @@ impl FanOutTable {
         Self { instance, expected, split: (of_count / whole, of_mean / whole) }
     }
 
+    /// The mean number of items, and the mean seconds of one.
+    pub fn means(&self) -> (f32, f32) {
+        let ExpectedItems { count, mean_seconds, .. } = &self.expected;
+        ((count.trimmed_mean() - 1.0).clamp(0.0, MAX_ITEMS as f32), mean_seconds.trimmed_mean())
+    }
+
     /// `whole` is the normal score of the whole duration, which moves with the rest of the night.
     /// `other` is an independent score. Rotating the two keeps count and mean independent.
     pub fn sample(&self, whole: f32, other: f32, shape: usize) -> SampledItems<'_> {

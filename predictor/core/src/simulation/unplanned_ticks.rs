@@ -20,19 +20,16 @@ const MAX_MERGED_LENGTH: Millis = Millis::minutes(15);
 /// Multiples of this are spread evenly over `0..1`, so that merged jobs do not all come at once.
 const GOLDEN_FRACTION: f64 = 0.618_033_988_749_895;
 
-/// How an instance runs when nothing holds it up.
+/// How an instance runs on average, when nothing holds it up.
 #[derive(Clone, Copy)]
-struct UsualRun {
-    chance: f64,
+struct MeanInstance {
+    /// Counts retries and the items of a list, and is less for a task that does not always run.
+    attempts: f64,
+    /// Of one attempt.
+    length: Millis,
     /// From the start of its run.
     start: Millis,
-    length: Millis,
-}
-
-impl UsualRun {
-    fn mean_end(self) -> Millis {
-        Millis::from_seconds(self.start.as_seconds() + self.chance * self.length.as_seconds())
-    }
+    end: Millis,
 }
 
 impl UnplannedWork {
@@ -41,13 +38,13 @@ impl UnplannedWork {
         if input.unplanned.is_empty() {
             return work;
         }
-        let usual = usual_runs(input, tables);
+        let mean = mean_instances(input, tables);
         for unplanned in &input.unplanned {
-            let ends = plan.instances_of(unplanned.like).map(|like| usual[&like].mean_end());
+            let ends = plan.instances_of(unplanned.like).map(|like| mean[&like].end);
             let starts = run_starts(plan, unplanned, ends.max().unwrap_or_default());
             for like in plan.instances_of(unplanned.like) {
                 if plan.limits_of(like).next().is_some() || tables.member(like).is_some() {
-                    work.add(plan, like, usual[&like], unplanned.ticks.iter().zip(&starts));
+                    work.add(plan, like, mean[&like], unplanned.ticks.iter().zip(&starts));
                 }
             }
         }
@@ -55,33 +52,36 @@ impl UnplannedWork {
         work
     }
 
-    /// Adds jobs for a share of the runs, which is such that they take the same slot time as all.
+    /// Adds as many jobs as take the slot time of all the attempts that they stand for.
     fn add<'a>(
         &mut self,
         plan: &Plan,
         like: InstanceId,
-        usual: UsualRun,
+        mean: MeanInstance,
         ticks_and_starts: impl Iterator<Item = (&'a Moment, &'a Moment)>,
     ) {
         let at_once = plan.limits_of(like).map(|(id, slots)| plan.limit(id).slots / slots.max(1));
         let merged = at_once.map(|count| Millis(RELEASE_INTERVAL.0 * i64::from(count.max(1))));
-        let length = usual.length.max(merged.fold(MAX_MERGED_LENGTH, Millis::min));
-        let share = usual.chance * usual.length.as_seconds() / length.as_seconds();
+        let length = mean.length.max(merged.fold(MAX_MERGED_LENGTH, Millis::min));
+        let share = mean.attempts * mean.length.as_seconds() / length.as_seconds();
         let mut owed = (self.lengths.len() as f64 * GOLDEN_FRACTION).fract();
         self.lengths.insert(like, length);
         for (&tick, &start) in ticks_and_starts {
             owed += share;
-            if owed >= 1.0 {
+            while owed >= 1.0 {
                 owed -= 1.0;
                 let later_by = tick - plan.tick(plan.run_of(like));
-                self.jobs.push(UnplannedJob { ready: start + usual.start, like, later_by });
+                self.jobs.push(UnplannedJob { ready: start + mean.start, like, later_by });
             }
         }
     }
 }
 
 /// Describes each instance of the runs that the unplanned ticks are like.
-fn usual_runs(input: &SimulationInput<'_>, tables: &Tables) -> HashMap<InstanceId, UsualRun> {
+fn mean_instances(
+    input: &SimulationInput<'_>,
+    tables: &Tables,
+) -> HashMap<InstanceId, MeanInstance> {
     let (plan, runs) =
         (input.plan(), HashSet::<_>::from_iter(input.unplanned.iter().map(|own| own.like)));
     let instances = plan.upstream_first().iter().copied();
@@ -92,22 +92,37 @@ fn usual_runs(input: &SimulationInput<'_>, tables: &Tables) -> HashMap<InstanceI
         map_samples(&Setup::new(&dispatcher, tables, input.as_of), CHANCE_SAMPLES, |own| {
             Vec::from_iter(instances.iter().map(|&instance| own.start(instance).is_some()))
         });
-    let mut usual = HashMap::<InstanceId, UsualRun>::new();
+    let mut mean = HashMap::<InstanceId, MeanInstance>::new();
     for (position, &instance) in instances.iter().enumerate() {
         let upstream = plan.upstream(instance).iter();
         let upstream = upstream.filter(|&&parent| plan.run_of(parent) == plan.run_of(instance));
-        let ends = upstream.filter_map(|parent| Some(usual.get(parent)?.mean_end()));
+        let ends = upstream.filter_map(|parent| Some(mean.get(parent)?.end));
         let is_idle = tables.arrival(instance).is_some_and(|arrival| arrival.frees_slots);
         let seconds = if is_idle { 0.0 } else { tables.tonight(input, instance).trimmed_mean() };
-        let own = UsualRun {
-            chance: started.iter().filter(|own| own[position]).count() as f64
-                / CHANCE_SAMPLES as f64,
-            start: ends.max().unwrap_or_default(),
-            length: Millis::from_seconds(seconds.into()),
+        let list = tables.fan_outs.binary_search_by_key(&instance, |table| table.instance);
+        let (items, each) = list.map_or((1.0, seconds), |at| tables.fan_outs[at].means());
+        let chance =
+            started.iter().filter(|own| own[position]).count() as f64 / CHANCE_SAMPLES as f64;
+        let times = chance * mean_attempts(plan, tables, instance);
+        let start = ends.max().unwrap_or_default();
+        let own = MeanInstance {
+            attempts: times * f64::from(items),
+            length: Millis::from_seconds(each.into()),
+            start,
+            end: Millis::from_seconds(start.as_seconds() + times * f64::from(seconds)),
         };
-        usual.insert(instance, own);
+        mean.insert(instance, own);
     }
-    usual
+    mean
+}
+
+fn mean_attempts(plan: &Plan, tables: &Tables, instance: InstanceId) -> f64 {
+    let (retries, mut chance, mut attempts) = (plan.retry(instance).retries, 1.0, 1.0);
+    for failures in 0..retries {
+        chance *= f64::from(tables.failure(instance, failures, retries));
+        attempts += chance;
+    }
+    attempts
 }
 
 /// When the run of each tick starts, under the workflow's `max_active_runs`.

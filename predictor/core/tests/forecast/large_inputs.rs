@@ -8,7 +8,7 @@ use landfall_predictor::forecast::{SampleBudget, Sampling};
 use landfall_predictor::input::UnplannedTicks;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_predictor::simulator::Simulator;
-use landfall_scheduler::workflow::{Prioritize, Task, When, Workflow};
+use landfall_scheduler::workflow::{FanOut, FanOutRole, Prioritize, Task, When, Workflow};
 
 use crate::explaining::{TONIGHT, crowded};
 use crate::fixture::*;
@@ -53,7 +53,7 @@ fn a_start_from_fewer_samples_stays_just_before_its_end() {
 }
 
 /// `etl` has twelve tasks of an hour for the pool `db`, from 01:00. Each task of `often` takes five
-/// minutes. Its ticks from 00:15 on are left out of the plan.
+/// minutes, twice if it has a list or a retry. Its ticks from 00:15 on are left out of the plan.
 struct FarTicks {
     often: Workflow,
     etl: Task,
@@ -90,7 +90,18 @@ impl FarTicks {
         let mut fixture = HistoryFixture::default();
         for midnight in (0..40).map(|day| f64::from(day) * DAY) {
             for task in &self.often.tasks {
-                fixture.ran(&format!("often/{}", task.name), midnight + 5.0, midnight + 5.0, 5.0);
+                let (name, tick) = (format!("often/{}", task.name), midnight + 5.0);
+                if task.fan_out.is_some() {
+                    for item in 0..2 {
+                        fixture.ran(&format!("{name}[{item}]"), tick, tick, 5.0);
+                    }
+                    fixture.ran(&name, tick, tick + 5.0, 0.0);
+                } else if task.retry.retries > 0 {
+                    fixture.ran(&name, tick, tick, 5.0).status = "failed";
+                    fixture.ran(&name, tick, tick + 5.0, 5.0).number = 2;
+                } else {
+                    fixture.ran(&name, tick, tick, 5.0);
+                }
             }
             for (number, task) in (0..).zip(&etl.tasks) {
                 let start = midnight + f64::from(60 + number / self.slots * 60);
@@ -153,6 +164,18 @@ fn ticks_that_are_left_out_wait_behind_more_urgent_work() {
     };
     assert_eq!(by_forecast(9 * 60 + 20).hours(), 3.0);
     assert_eq!(by_forecast(10).hours(), 6.0);
+}
+
+#[test]
+fn ticks_that_are_left_out_count_their_items_and_retries() {
+    let hours = |change: fn(&mut Task)| {
+        let mut far = FarTicks::default();
+        change(&mut far.often.tasks[0]);
+        far.hours()
+    };
+    const LIST: FanOut = FanOut { role: FanOutRole::Unexpanded, group: 0, max_active_items: None };
+    assert_eq!(hours(|poll| poll.fan_out = Some(LIST)), 6.0);
+    assert_eq!(hours(|poll| poll.retry.retries = 1), 6.0);
 }
 
 #[test]
