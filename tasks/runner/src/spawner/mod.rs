@@ -8,6 +8,7 @@ mod isolation;
 mod journal;
 mod launch;
 mod processes;
+mod resident_memory;
 mod server;
 mod task;
 

@@ -16,7 +16,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 use super::journal::Journal;
 use super::task::{SearchScope, Task};
-use super::{isolation, launch, processes};
+use super::{isolation, launch, processes, resident_memory};
 use crate::SpawnerError;
 use crate::protocol::{
     Deadline, FrameDecoder, Launch, ProcessOutcome, SpawnerEvent, SpawnerRequest, encode,
@@ -46,6 +46,8 @@ pub fn serve(folder: &Path, hidden: &[PathBuf]) -> Result<(), SpawnerError> {
 
     // Must precede isolation, which would make the previous spawner's tasks unrecognisable.
     let journal = Journal::take_over(folder)?;
+    // Where the kernel refuses this, small tasks only show a larger peak.
+    let _ = resident_memory::shrink();
     if !hidden.is_empty()
         && let Err(error) = isolation::hide(hidden, folder)
     {
