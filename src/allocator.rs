@@ -12,3 +12,10 @@ static ALLOCATOR: MiMalloc = MiMalloc;
 pub fn return_freed_memory_at_once() {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
 }
+
+/// For a process that starts users' programs. The allocator turns transparent huge pages off for
+/// its process, and every child would inherit that.
+pub fn allow_huge_pages() {
+    // A kernel that refuses this has not turned them off either.
+    let _ = nix::sys::prctl::set_thp_disable(false);
+}

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
+use crate::allocator;
 use crate::failure::Failure;
 
 #[derive(Subcommand)]
@@ -18,6 +19,7 @@ pub enum Hidden {
 
 impl Hidden {
     pub fn run(self) -> Result<(), Failure> {
+        allocator::allow_huge_pages();
         match self {
             Self::Spawner { folder, hidden } => Ok(landfall_runner::serve(&folder, &hidden)?),
             Self::BuiltInTask => Ok(landfall_connectors::run_built_in()?),

@@ -186,6 +186,13 @@ async fn memory_and_processor_time_are_the_tasks_own() {
 }
 
 #[tokio::test]
+async fn a_task_may_use_huge_pages_as_any_other_process_may() {
+    let mut worker = Worker::open().await;
+    let log = worker.succeed(worker.shell("grep THP_enabled /proc/self/status")).await.log;
+    assert!(std::fs::read_to_string("/proc/self/status").unwrap().contains(&log), "{log}");
+}
+
+#[tokio::test]
 async fn a_task_that_cannot_run_says_why() {
     let mut worker = Worker::open().await;
     let elsewhere = Attempt { folder: worker.sandbox.path("gone"), ..worker.shell("true") };
