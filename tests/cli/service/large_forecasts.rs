@@ -102,3 +102,27 @@ async fn a_restart_loads_the_models_and_learns_what_has_ended_since(database: Da
     std::fs::write(&path, "damaged").unwrap();
     assert_eq!(usual().await, [own, Some(Millis::minutes(1))]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn runs_that_far_ticks_would_start_count_as_load() {
+    let one_task = "tasks: {a: {shell: 'true'}}";
+    let workflows = [
+        // It ticks 4,320 times a day, of which 2,000 are planned.
+        ("often", "schedule: '*/20 * * * * ?'"),
+        ("each", "on: {workflow: often}"),
+        ("chained", "on: {workflow: each}"),
+        ("hourly", "on: {workflow: often, gather: {quiet: 10m, at_most: 1h}}"),
+    ];
+    let files = workflows.map(|(name, start)| format!("name: {name}\n{start}\n{one_task}"));
+    let node =
+        TestNode::begin(Database::Sqlite, 4, "", &files.each_ref().map(String::as_str)).await;
+    let (monitor, _loops) = Monitor::start(node.engine());
+    let live = eventually("a forecast", async || monitor.latest()).await;
+    let [often, each, chained, hourly] = workflows.map(|(name, _)| {
+        let own = live.input.unplanned.iter();
+        let own = own.filter(|own| live.input.runs[own.like.index()].workflow == name);
+        own.map(|own| own.ticks.len()).sum::<usize>()
+    });
+    assert!((2300..2340).contains(&often), "{often}");
+    assert_eq!([each, chained, hourly], [often, often, often.div_ceil(180)]);
+}
