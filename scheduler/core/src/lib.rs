@@ -9,7 +9,7 @@ pub mod fan_out;
 pub mod instance_graph;
 pub mod min_heap;
 pub mod plan;
-mod prefetch;
+pub mod prefetch;
 pub mod priority;
 mod recurrence;
 pub mod subscription;

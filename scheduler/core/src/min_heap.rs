@@ -28,29 +28,26 @@ impl<Key: Copy + Ord> MinHeap<Key> {
         let Some(least) = self.peek() else { return Some(last) };
         // The last key nearly always belongs near the bottom, so the gap moves all the way down.
         let (keys, mut gap) = (&mut self.0[..], 0);
-        let lesser = |one: (Key, usize), other: (Key, usize)| {
-            select_unpredictable(other.0 < one.0, other, one)
-        };
-        while let Some(children) = keys.get(CHILDREN * gap + 1..).filter(|rest| !rest.is_empty()) {
-            let (key, child) = match *children {
-                [a, b, c, d, ..] => lesser(lesser((a, 0), (b, 1)), lesser((c, 2), (d, 3))),
-                _ => children.iter().copied().zip(0..).fold((children[0], 0), lesser),
-            };
-            keys[gap] = key;
-            gap = CHILDREN * gap + 1 + child;
+        while let Some((key, child)) = least_child(keys, gap) {
+            (keys[gap], gap) = (key, child);
         }
         self.sift_up(gap, last);
         Some(least)
     }
 
+    /// Like a pop and a push, but faster if `key` is again among the least. It must not be empty.
+    #[inline]
+    pub fn replace_least(&mut self, key: Key) {
+        let (keys, mut gap) = (&mut self.0[..], 0);
+        while let Some((least, child)) = least_child(keys, gap).filter(|child| child.0 < key) {
+            (keys[gap], gap) = (least, child);
+        }
+        keys[gap] = key;
+    }
+
     /// In no particular order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Key> {
         self.0.iter().copied()
-    }
-
-    pub fn retain(&mut self, keep: impl FnMut(&Key) -> bool) {
-        self.0.retain(keep);
-        (1..self.0.len()).for_each(|position| self.sift_up(position, self.0[position]));
     }
 
     pub fn clear(&mut self) {
@@ -66,6 +63,19 @@ impl<Key: Copy + Ord> MinHeap<Key> {
         }
         keys[gap] = key;
     }
+}
+
+/// Returns the key and the position of a node's least child.
+#[inline]
+fn least_child<Key: Copy + Ord>(keys: &[Key], parent: usize) -> Option<(Key, usize)> {
+    let lesser =
+        |one: (Key, usize), other: (Key, usize)| select_unpredictable(other.0 < one.0, other, one);
+    let first = CHILDREN * parent + 1;
+    let (key, child) = match *keys.get(first..)? {
+        [a, b, c, d, ..] => lesser(lesser((a, 0), (b, 1)), lesser((c, 2), (d, 3))),
+        ref children => children.iter().copied().zip(0..).reduce(lesser)?,
+    };
+    Some((key, first + child))
 }
 
 impl<Key> Default for MinHeap<Key> {
@@ -90,7 +100,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_come_out_in_order_through_pushes_pops_and_removals() {
+    fn keys_come_out_in_order_through_pushes_pops_and_replacements() {
         let (mut heap, mut sorted) = (MinHeap::default(), Vec::new());
         for step in 0..2000_u32 {
             let key = step.wrapping_mul(0x9E37_79B1) >> 24;
@@ -99,9 +109,9 @@ mod tests {
             if key.is_multiple_of(3) {
                 assert_eq!(heap.pop(), sorted.pop());
             }
-            if step.is_multiple_of(300) {
-                heap.retain(|other| !other.is_multiple_of(7));
-                sorted.retain(|other| !other.is_multiple_of(7));
+            if key.is_multiple_of(7) && sorted.pop().is_some() {
+                heap.replace_least(key / 2);
+                sorted.insert(sorted.partition_point(|&other| other > key / 2), key / 2);
             }
         }
         sorted.reverse();

@@ -3,6 +3,7 @@
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::{InstanceId, Plan};
+use landfall_scheduler::prefetch::prefetch;
 
 use super::draws::{Draw, LEVELS, SCORES};
 use super::fan_out::{FanOutTable, SampledItems};
@@ -92,6 +93,11 @@ impl<'a> AttemptSampler<'a> {
     pub fn skipped(&self) -> impl Iterator<Item = InstanceId> {
         let outcomes = self.tables.branches.iter().map(|own| own.at(self.draw.of(own.key).share()));
         outcomes.flatten().copied()
+    }
+
+    #[inline]
+    pub fn prefetch(&self, instance: InstanceId) {
+        prefetch(&self.first_attempts, instance.index());
     }
 
     /// Draws the attempt that follows `failures` failures. One that follows a repair succeeds.

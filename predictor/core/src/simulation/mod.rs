@@ -2,6 +2,7 @@
 
 mod attempts;
 mod draws;
+mod end_event;
 mod expected_runs;
 mod fan_out;
 mod offset;

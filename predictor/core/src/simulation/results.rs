@@ -3,30 +3,28 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use landfall_model::time::{Millis, Moment};
-use landfall_scheduler::dispatch::Dispatcher;
 use landfall_scheduler::plan::{ExpectedStart, InstanceId};
 use rayon::prelude::*;
 
 use super::expected_runs;
 use super::offset::Offset;
-use super::sample::{SampleState, Sampler};
+use super::sample::Sampler;
 use super::setup::{Columns, Setup};
 
 pub struct SampleResult<'a> {
     pub(super) number: usize,
     pub times: SampleTimes<'a>,
-    states: &'a [SampleState],
-    dispatcher: &'a Dispatcher,
+    sampler: &'a Sampler<'a>,
 }
 
 impl SampleResult<'_> {
     pub fn expected_tick(&self, start: &ExpectedStart) -> Option<Moment> {
-        expected_runs::expected_tick(self.dispatcher, start)
+        expected_runs::expected_tick(self.sampler.dispatcher(), start)
     }
 
     /// Returns the instance's deadline in this sample, which may count from a simulated event.
     pub fn deadline(&self, instance: InstanceId) -> Option<Moment> {
-        let plan = self.dispatcher.plan();
+        let plan = self.sampler.dispatcher().plan();
         let relative = plan.expected_start(plan.run_of(instance)).and_then(|start| {
             let sla = start.relative_slas.iter().find(|sla| sla.instance == instance)?;
             Some(self.expected_tick(start)?.max(self.times.as_of) + sla.within)
@@ -48,12 +46,12 @@ impl SampleResult<'_> {
 
     /// The time by which other tasks slowed the instance.
     pub fn contention(&self, instance: InstanceId) -> Millis {
-        self.states.get(instance.index()).map_or(Millis::ZERO, |state| state.contention)
+        self.sampler.contention(instance)
     }
 
     /// The time for which the instance waited for someone to repair it.
     pub fn repair(&self, instance: InstanceId) -> Millis {
-        self.states.get(instance.index()).map_or(Millis::ZERO, |state| state.repair)
+        self.sampler.repair(instance)
     }
 }
 
@@ -99,8 +97,7 @@ pub fn map_samples<T: Send>(
             row.fill(Offset::NEVER);
             sampler.simulate(number as u64, &mut row);
             let times = SampleTimes { row: &row, columns, as_of: setup.as_of };
-            let (states, dispatcher) = (sampler.states(), sampler.dispatcher());
-            (number, read(&SampleResult { number, times, states, dispatcher }))
+            (number, read(&SampleResult { number, times, sampler: &sampler }))
         })
     });
     let mut results: Vec<_> = results.collect();

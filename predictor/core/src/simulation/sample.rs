@@ -1,15 +1,17 @@
 //! Simulates one sample: drives the dispatcher to the end on a virtual clock with random attempts.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 
 use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::{Decision, Dispatcher, NextStep, Progress};
 use landfall_scheduler::min_heap::MinHeap;
-use landfall_scheduler::plan::{InstanceId, MAX_INSTANCES, Plan};
+use landfall_scheduler::plan::{InstanceId, Plan};
+use landfall_scheduler::prefetch::prefetch;
 
 use super::attempts::{Attempt, AttemptSampler, seconds};
+use super::end_event::EndEvent;
 use super::expected_runs::quiet_until;
 use super::fan_out::SampledItems;
 use super::offset::Offset;
@@ -31,8 +33,11 @@ pub struct Sampler<'a> {
     ends: MinHeap<EndEvent>,
     clocks: SharedClocks<'a>,
     timers: BinaryHeap<Reverse<(Moment, InstanceId, Timer)>>,
-    /// By instance. Empty if every attempt simply takes its duration and nothing is repaired.
-    states: Vec<SampleState>,
+    /// By instance.
+    flags: Vec<Flags>,
+    /// By instance. Empty without `has_dependent_lengths`.
+    timings: Vec<Timing>,
+    repairs: HashMap<InstanceId, Millis>,
     /// In the order of [`Tables::fan_outs`].
     lists: Vec<SampledItems<'a>>,
     unplanned: SampledJobs<'a>,
@@ -50,17 +55,9 @@ enum Timer {
     },
 }
 
-/// What a sample remembers of an instance, besides what the dispatcher does.
+/// What sets an instance apart in one sample. Each start and end reads it, so it is kept small.
 #[derive(Clone, Copy, Default)]
-pub struct SampleState {
-    /// The start of its latest attempt, or of its wait.
-    began: Moment,
-    /// When its latest attempt would end if it ran alone.
-    undisturbed_end: Moment,
-    /// The time by which other tasks slowed its attempts.
-    pub contention: Millis,
-    /// The time from its last failure to its repair.
-    pub repair: Millis,
+struct Flags {
     is_repaired: bool,
     has_waited: bool,
     is_skipped: bool,
@@ -68,44 +65,20 @@ pub struct SampleState {
     is_list: bool,
 }
 
-/// An attempt's end time, instance and failure flag, packed into one integer.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct EndEvent(u64);
-
-impl EndEvent {
-    const TIME_SHIFT: u32 = MAX_INSTANCES.ilog2() + 2;
-
-    #[inline]
-    fn new(after: Millis, instance: InstanceId, fails: bool) -> Self {
-        let time = (after.0 as u64).min(u64::MAX >> Self::TIME_SHIFT);
-        Self(time << Self::TIME_SHIFT | u64::from(instance.0) << 1 | u64::from(fails))
-    }
-
-    #[inline]
-    fn after(self) -> Millis {
-        Millis((self.0 >> Self::TIME_SHIFT) as i64)
-    }
-
-    #[inline]
-    fn instance(self) -> InstanceId {
-        InstanceId((self.0 as u32 & ((1 << Self::TIME_SHIFT) - 1)) >> 1)
-    }
-
-    #[inline]
-    fn fails(self) -> bool {
-        self.0 & 1 == 1
-    }
+/// The times of an instance whose length may depend on the rest of the night.
+#[derive(Clone, Copy, Default)]
+struct Timing {
+    /// The start of its latest attempt, or of its wait.
+    began: Moment,
+    /// When its latest attempt would end if it ran alone.
+    undisturbed_end: Moment,
+    contention: Millis,
 }
 
 impl<'a> Sampler<'a> {
     pub fn new(setup: &'a Setup<'a>) -> Self {
         let (plan, tables) = (setup.dispatcher.plan(), setup.tables);
         let has_dependent_lengths = tables.has_dependent_lengths();
-        let has_states = has_dependent_lengths
-            || setup.mended_at.is_some()
-            || !tables.repairs.is_empty()
-            || !tables.branches.is_empty()
-            || !tables.fan_outs.is_empty();
         Self {
             setup,
             plan,
@@ -118,19 +91,26 @@ impl<'a> Sampler<'a> {
             ends: MinHeap::default(),
             clocks: SharedClocks::new(&tables.resources, setup.as_of),
             timers: BinaryHeap::new(),
-            states: vec![
-                SampleState::default();
-                if has_states { plan.instance_count() } else { 0 }
+            flags: vec![Flags::default(); plan.instance_count()],
+            timings: vec![
+                Timing::default();
+                if has_dependent_lengths { plan.instance_count() } else { 0 }
             ],
+            repairs: HashMap::new(),
             lists: Vec::new(),
             has_dependent_lengths,
             has_quiet_periods: plan.expected_starts().any(|(_, start)| start.quiet > Millis::ZERO),
         }
     }
 
-    /// By instance, after a sample. May be empty.
-    pub fn states(&self) -> &[SampleState] {
-        &self.states
+    /// After a sample, the time by which other tasks slowed an instance's attempts.
+    pub fn contention(&self, instance: InstanceId) -> Millis {
+        self.timings.get(instance.index()).map_or(Millis::ZERO, |timing| timing.contention)
+    }
+
+    /// After a sample, the time from an instance's last failure to its repair.
+    pub fn repair(&self, instance: InstanceId) -> Millis {
+        self.repairs.get(&instance).copied().unwrap_or_default()
     }
 
     /// After a sample, it has the end of every instance that was simulated.
@@ -164,8 +144,8 @@ impl<'a> Sampler<'a> {
                 self.ends.peek().map(|end| as_of + end.after()),
                 self.dispatcher.next_wake(),
             );
-            if !self.states.is_empty() {
-                next = earliest(next, self.timers.peek().map(|timer| timer.0.0));
+            next = earliest(next, self.timers.peek().map(|timer| timer.0.0));
+            if self.has_dependent_lengths {
                 next = earliest(next, self.clocks.next_end());
             }
             if next.is_none() && self.dispatcher.ready_count() == self.unplanned.waiting() {
@@ -177,18 +157,34 @@ impl<'a> Sampler<'a> {
             while let Some(end) = self.ends.peek()
                 && end.after() <= now - as_of
             {
-                self.dispatcher.prefetch_downstream(end.instance());
                 self.ends.pop();
-                self.ends.peek().inspect(|next| self.dispatcher.prefetch(next.instance()));
+                let next = self.ends.peek().map(EndEvent::instance);
+                next.inspect(|&next| self.prefetch_end(next, row));
                 self.end(end.instance(), end.fails(), now, row);
+                let downstream = next.and_then(|next| self.plan.likely_downstream(next));
+                downstream.into_iter().flatten().for_each(|&own| self.prefetch_start(own));
             }
-            if !self.states.is_empty() {
+            if self.has_dependent_lengths || self.timers.peek().is_some_and(|own| own.0.0 <= now) {
                 self.advance(now, row);
             }
             if unplanned.is_some_and(|at| at <= now) {
                 self.unplanned.advance(now, &mut self.dispatcher, &mut self.clocks);
             }
         }
+    }
+
+    #[inline]
+    fn prefetch_start(&self, instance: InstanceId) {
+        self.dispatcher.prefetch_start(instance);
+        self.attempts.prefetch(instance);
+        prefetch(&self.flags, instance.index());
+    }
+
+    #[inline]
+    fn prefetch_end(&self, instance: InstanceId, row: &[Offset]) {
+        self.dispatcher.prefetch_end(instance);
+        prefetch(&self.flags, instance.index());
+        prefetch(row, self.columns.end(instance));
     }
 
     fn begin(&mut self, sample: u64, row: &mut [Offset]) {
@@ -199,15 +195,17 @@ impl<'a> Sampler<'a> {
         self.timers.clear();
         self.clocks.reset(as_of);
         self.unplanned.reset();
-        self.states.fill(SampleState::default());
+        self.flags.fill(Flags::default());
+        self.timings.fill(Timing::default());
+        self.repairs.clear();
         for instance in self.attempts.skipped() {
             self.dispatcher.bypass(instance);
-            self.states[instance.index()].is_skipped = true;
+            self.flags[instance.index()].is_skipped = true;
         }
         self.lists.clear();
         for table in &self.tables.fan_outs {
             let list = self.attempts.list(table);
-            self.states[table.instance.index()].is_list =
+            self.flags[table.instance.index()].is_list =
                 self.dispatcher.set_item_count(table.instance, list.count);
             self.lists.push(list);
         }
@@ -225,9 +223,7 @@ impl<'a> Sampler<'a> {
             row[self.columns.start(instance)] = Offset::ZERO;
             let timeout = self.plan.timeout(instance).map(|timeout| since + timeout);
             self.run(instance, self.attempts.rest(running, failures), as_of, timeout);
-            if let Some(state) = self.states.get_mut(instance.index()) {
-                state.began = since;
-            }
+            self.record_beginning(instance, since);
         }
     }
 
@@ -260,15 +256,15 @@ impl<'a> Sampler<'a> {
     /// Returns whether the instance gave its slots back at once.
     #[inline]
     fn start(&mut self, instance: InstanceId, now: Moment, row: &mut [Offset]) -> bool {
-        let (failures, state) =
-            (self.dispatcher.failures(instance), self.states.get(instance.index()));
-        if state.is_some_and(|state| state.is_skipped) {
+        self.dispatcher.next_in_line(instance).inspect(|&next| self.prefetch_start(next));
+        let failures = self.dispatcher.failures(instance);
+        let Flags { is_repaired, has_waited, is_skipped, is_list } = self.flags[instance.index()];
+        if is_skipped {
             // It was already in line for a slot.
             self.dispatcher.ended(instance, NextStep::End(InstanceState::Success), now);
             row[self.columns.end(instance)] = Offset::new(now - self.setup.as_of).skipped();
             return true;
         }
-        let is_list = state.is_some_and(|state| state.is_list);
         if self.has_quiet_periods
             && let Some(until) = quiet_until(&self.dispatcher, instance, now)
         {
@@ -283,8 +279,6 @@ impl<'a> Sampler<'a> {
             self.start_item(instance, now, row);
             return false;
         }
-        let (is_repaired, has_waited) =
-            state.map_or((false, false), |own| (own.is_repaired, own.has_waited));
         let attempt = self.attempts.next(instance, failures, is_repaired);
         let timeout = self.dispatcher.began(instance, now + attempt.delay);
         // Only a retry can find the start already set, so skip the read (a cache miss) otherwise.
@@ -301,13 +295,14 @@ impl<'a> Sampler<'a> {
 
     fn start_item(&mut self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
         let (position, as_of) = (self.list_position(instance), self.setup.as_of);
-        let (list, state) = (&mut self.lists[position], &mut self.states[instance.index()]);
-        let attempt = self.attempts.next_item(instance, list, state.is_repaired);
+        let (list, flags) = (&mut self.lists[position], self.flags[instance.index()]);
+        let attempt = self.attempts.next_item(instance, list, flags.is_repaired);
         let began = now + attempt.delay;
-        if list.started == 0 {
-            (state.began, row[self.columns.start(instance)]) = (began, Offset::new(began - as_of));
-        }
         list.started += 1;
+        if list.started == 1 {
+            row[self.columns.start(instance)] = Offset::new(began - as_of);
+            self.record_beginning(instance, began);
+        }
         let end = began + seconds(attempt.seconds) - as_of;
         self.ends.push(EndEvent::new(end, instance, attempt.fails));
     }
@@ -339,13 +334,14 @@ impl<'a> Sampler<'a> {
         let (began, length, fails) = (now + attempt.delay, seconds(attempt.seconds), attempt.fails);
         let mut end = began + length;
         if self.has_dependent_lengths {
-            let state = &mut self.states[instance.index()];
-            if !state.has_waited {
-                state.began = began;
+            let (flags, timing) =
+                (&mut self.flags[instance.index()], &mut self.timings[instance.index()]);
+            if !flags.has_waited {
+                timing.began = began;
             }
             if let Some(member) = self.tables.member(instance) {
                 let alone = self.tables.resources[member.resource].speed(member.demand.into());
-                state.undisturbed_end = began + seconds(attempt.seconds / alone as f32);
+                timing.undisturbed_end = began + seconds(attempt.seconds / alone as f32);
                 match began > now {
                     true => self.timers.push(Reverse((
                         began,
@@ -357,10 +353,10 @@ impl<'a> Sampler<'a> {
                 return false;
             }
             let arrival =
-                self.attempts.arrival(instance, state.began).filter(|&at| at > end && !fails);
+                self.attempts.arrival(instance, timing.began).filter(|&at| at > end && !fails);
             let frees_slots = self.tables.arrival(instance).is_some_and(|own| own.frees_slots);
-            if let Some(until) = arrival.filter(|_| frees_slots && !state.has_waited) {
-                state.has_waited = true;
+            if let Some(until) = arrival.filter(|_| frees_slots && !flags.has_waited) {
+                flags.has_waited = true;
                 self.dispatcher.ended(instance, NextStep::Defer { until: until - length }, now);
                 return true;
             }
@@ -375,7 +371,7 @@ impl<'a> Sampler<'a> {
 
     #[inline]
     fn end(&mut self, instance: InstanceId, fails: bool, now: Moment, row: &mut [Offset]) {
-        if self.states.get(instance.index()).is_some_and(|state| state.is_list) {
+        if self.flags[instance.index()].is_list {
             self.end_item(instance, fails, now, row);
         } else if !fails {
             self.dispatcher.ended(instance, NextStep::End(InstanceState::Success), now);
@@ -386,17 +382,23 @@ impl<'a> Sampler<'a> {
         }
     }
 
+    fn record_beginning(&mut self, instance: InstanceId, at: Moment) {
+        if let Some(timing) = self.timings.get_mut(instance.index()) {
+            timing.began = at;
+        }
+    }
+
     #[inline]
     fn record_success(&self, instance: InstanceId, now: Moment, row: &mut [Offset]) {
         row[self.columns.end(instance)] = Offset::new(now - self.setup.as_of);
         if self.has_dependent_lengths {
-            let length = now - self.states[instance.index()].began;
+            let length = now - self.timings[instance.index()].began;
             row[self.columns.length(instance)] = Offset::new(length);
         }
     }
 
     fn await_repair(&mut self, instance: InstanceId, now: Moment) {
-        if self.states.get(instance.index()).is_some_and(|state| !state.is_repaired)
+        if !self.flags[instance.index()].is_repaired
             && let Some(at) = self.attempts.repair(instance, now, now)
         {
             self.schedule_repair(instance, now, at);
@@ -404,8 +406,8 @@ impl<'a> Sampler<'a> {
     }
 
     fn schedule_repair(&mut self, instance: InstanceId, now: Moment, at: Moment) {
-        let state = &mut self.states[instance.index()];
-        (state.is_repaired, state.repair) = (true, at - now);
+        self.flags[instance.index()].is_repaired = true;
+        self.repairs.insert(instance, at - now);
         self.timers.push(Reverse((at, instance, Timer::Repair)));
     }
 
@@ -413,8 +415,8 @@ impl<'a> Sampler<'a> {
     fn advance(&mut self, now: Moment, row: &mut [Offset]) {
         self.clocks.advance(now);
         while let Some((instance, fails)) = self.clocks.pop_ended() {
-            let state = &mut self.states[instance.index()];
-            state.contention.0 += (now - state.undisturbed_end).0.max(0);
+            let timing = &mut self.timings[instance.index()];
+            timing.contention.0 += (now - timing.undisturbed_end).0.max(0);
             self.end(instance, fails, now, row);
         }
         while let Some(&Reverse((at, instance, timer))) = self.timers.peek()

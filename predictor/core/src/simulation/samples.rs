@@ -13,7 +13,7 @@ use super::setup::{Columns, Setup};
 use crate::sampling::SampleBudget;
 
 /// Columns gathered at once, so that each cache line of the samples is read once.
-const TILE_COLUMNS: usize = 32;
+const TILE_COLUMNS: usize = 128;
 /// Only the median of a start is used, so a large input keeps the starts of fewer samples.
 const START_BUDGET: SampleBudget = SampleBudget { work: 3_000_000, min: 50, max: usize::MAX };
 

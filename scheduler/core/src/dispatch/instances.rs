@@ -5,11 +5,10 @@ use std::cmp::Reverse;
 use landfall_model::state::{InstanceState, RunState};
 use landfall_model::time::Moment;
 
-use super::slots::Urgency;
 use super::state::{ConditionStatus, Phase, State};
+use super::urgency::Urgency;
 use super::{Decision, NextStep};
 use crate::plan::{BranchRole, InstanceId, Plan, RunId, Tolerance};
-use crate::prefetch::prefetch;
 use crate::priority::Ranks;
 use crate::workflow::{FanOutRole, When};
 
@@ -43,19 +42,8 @@ impl State {
             if let Decision::Start(instance) = self.decisions[index] {
                 self.cells[instance.index()].phase = Phase::Running;
                 self.began(plan, instance, now);
-                if let Some(next) =
-                    self.slots.ready[plan.nodes[instance.index()].lane as usize].peek()
-                {
-                    self.prefetch(plan, next.instance());
-                }
             }
         }
-    }
-
-    #[inline]
-    pub fn prefetch(&self, plan: &Plan, instance: InstanceId) {
-        prefetch(&self.cells, instance.index());
-        prefetch(&plan.nodes, instance.index());
     }
 
     #[inline]

@@ -8,19 +8,23 @@ mod admission;
 mod clearing;
 mod events;
 mod instances;
+mod ready_queue;
 mod restore;
 mod serial;
 mod slots;
 mod state;
+mod urgency;
 mod waiting;
 
 use std::sync::Arc;
 
 use landfall_model::time::Moment;
 
-use self::slots::Urgency;
+use self::ready_queue::ReadyQueue;
 use self::state::{ConditionStatus, Phase, State};
+use self::urgency::Urgency;
 use crate::plan::{InstanceId, Plan, PoolId, QueueId};
+use crate::prefetch::prefetch;
 use crate::priority::Ranks;
 pub use events::{Decision, NextStep, Progress};
 pub use waiting::Waiting;
@@ -139,23 +143,30 @@ impl Dispatcher {
 
     /// Counts all that is in line for slots, whether it is in the plan or not.
     pub fn ready_count(&self) -> usize {
-        self.state.slots.ready.iter().map(|lane| lane.iter().len()).sum()
+        self.state.slots.ready.iter().map(ReadyQueue::len).sum()
     }
 
-    /// Tells the processor's cache that this instance ends next.
+    /// The most urgent instance that waits for the same slots as this one.
     #[inline]
-    pub fn prefetch(&self, instance: InstanceId) {
-        self.state.prefetch(&self.plan, instance);
+    pub fn next_in_line(&self, instance: InstanceId) -> Option<InstanceId> {
+        let lane = self.plan.nodes[instance.index()].lane;
+        self.state.slots.ready[lane as usize].peek().map(Urgency::instance)
+    }
+
+    /// Tells the processor's cache that this instance soon becomes ready or starts.
+    #[inline]
+    pub fn prefetch_start(&self, instance: InstanceId) {
+        prefetch(&self.state.cells, instance.index());
+        prefetch(&self.plan.nodes, instance.index());
+        self.state.ranks.prefetch(instance);
+    }
+
+    /// Tells the processor's cache that this instance ends soon.
+    #[inline]
+    pub fn prefetch_end(&self, instance: InstanceId) {
+        prefetch(&self.state.cells, instance.index());
+        prefetch(&self.plan.nodes, instance.index());
         self.plan.downstream.prefetch(instance);
-    }
-
-    /// Tells the processor's cache that this instance ends now.
-    #[inline]
-    pub fn prefetch_downstream(&self, instance: InstanceId) {
-        for &child in self.plan.downstream.first_two(instance).into_iter().flatten() {
-            self.state.prefetch(&self.plan, child);
-            self.state.ranks.prefetch(child);
-        }
     }
 
     pub fn reprioritize(&mut self, ranks: Ranks) {

@@ -8,26 +8,21 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use landfall_model::time::Moment;
-
 use super::Decision;
-use crate::min_heap::MinHeap;
+use super::ready_queue::ReadyQueue;
+use super::urgency::Urgency;
 use crate::plan::{InstanceId, Lane, Plan, PoolId, Resource};
 use crate::priority::Ranks;
 
 /// A backfill gets the next slot of a full pool or queue after this many went to others.
 const BACKFILL_SLOT_INTERVAL: u8 = 4;
 
-/// Sort key that packs rank, ready time, seniority and id into one integer. Lower goes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Urgency(u128);
-
 #[derive(Clone, Debug)]
 pub(super) struct Slots {
     pub pools: Vec<Capacity>,
     pub queues: Vec<Capacity>,
     /// By lane.
-    pub ready: Vec<MinHeap<Urgency>>,
+    pub ready: Vec<ReadyQueue>,
     /// Groups of lanes in which something may be able to start.
     dirty: Vec<u32>,
     is_dirty: Vec<bool>,
@@ -53,49 +48,6 @@ pub(super) struct Capacity {
     grants_since_backfill: u8,
 }
 
-impl Urgency {
-    const ID_BITS: u32 = 24;
-    const TIME_BITS: u32 = 52;
-    const RANK_SHIFT: u32 = 2 * Self::ID_BITS + Self::TIME_BITS;
-    /// The seniority of work that is not in the plan. No instance has one this high.
-    const UNPLANNED: u32 = (1 << Self::ID_BITS) - 1;
-
-    #[inline]
-    pub fn new(rank: u32, ready_since: Moment, seniority: u32, instance: InstanceId) -> Self {
-        let half = 1 << (Self::TIME_BITS - 1);
-        let time = (ready_since.0.clamp(-half, half - 1) + half) as u128;
-        let ids = u128::from(seniority) << Self::ID_BITS | u128::from(instance.0);
-        Self(u128::from(rank + 1) << Self::RANK_SHIFT | time << (2 * Self::ID_BITS) | ids)
-    }
-
-    #[inline]
-    pub fn instance(self) -> InstanceId {
-        InstanceId(self.0 as u32 & ((1 << Self::ID_BITS) - 1))
-    }
-
-    pub fn unplanned(rank: u32, ready_since: Moment, like: InstanceId) -> Self {
-        Self::new(rank, ready_since, Self::UNPLANNED, like)
-    }
-
-    #[inline]
-    fn start(self) -> Decision {
-        match (self.0 >> Self::ID_BITS) as u32 & Self::UNPLANNED {
-            Self::UNPLANNED => Decision::StartUnplanned(self.instance()),
-            _ => Decision::Start(self.instance()),
-        }
-    }
-
-    #[inline]
-    fn is_from_rank(self, rank: u32) -> bool {
-        self.0 >> Self::RANK_SHIFT > u128::from(rank)
-    }
-
-    /// Returns a key that sorts before every rank.
-    fn promoted(self) -> Self {
-        Self(self.0 & ((1 << Self::RANK_SHIFT) - 1))
-    }
-}
-
 impl Slots {
     pub fn new(plan: &Plan, ranks: &Ranks) -> Self {
         let unused = |resource: &Resource| Capacity {
@@ -107,7 +59,7 @@ impl Slots {
         let mut slots = Self {
             pools: plan.pools.iter().map(unused).collect(),
             queues: plan.queues.iter().map(unused).collect(),
-            ready: vec![MinHeap::default(); plan.lanes.len()],
+            ready: vec![ReadyQueue::default(); plan.lanes.len()],
             dirty: Vec::new(),
             is_dirty: vec![false; plan.groups.len()],
             starved: vec![Vec::new(); plan.queues.len()],
@@ -203,7 +155,7 @@ impl Slots {
     }
 
     pub fn clear_ready(&mut self) {
-        self.ready.iter_mut().for_each(MinHeap::clear);
+        self.ready.iter_mut().for_each(ReadyQueue::clear);
     }
 
     pub fn carry_over_backfill_usage(&mut self, plan: &Plan, earlier: &Self, earlier_plan: &Plan) {

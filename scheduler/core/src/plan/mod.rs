@@ -176,6 +176,12 @@ impl Plan {
         self.downstream.of(instance)
     }
 
+    /// For a prefetch: an instance's first two downstream instances, or others if it has fewer.
+    #[inline]
+    pub fn likely_downstream(&self, instance: InstanceId) -> Option<&[InstanceId; 2]> {
+        self.downstream.first_two(instance)
+    }
+
     pub fn obstacles(&self, instance: InstanceId) -> &[Obstacle] {
         self.obstacles.get(&instance).map_or(&[], Vec::as_slice)
     }
