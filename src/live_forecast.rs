@@ -48,6 +48,12 @@ pub fn fetch(client: &Client) -> Result<LiveForecast, Failure> {
              count as load{others}"
         );
     }
+    if first.provisional {
+        eprintln!(
+            "warning: this forecast is provisional; it shows what has just failed, but not yet \
+             the chance of a repair or the effect on other tasks"
+        );
+    }
     let zone = TimeZone::get(&status.timezone)?;
     let query = ForecastQuery { with_failed: Some(true), ..ForecastQuery::default() };
     let (mut rows, mut failed) = (Vec::new(), Vec::new());

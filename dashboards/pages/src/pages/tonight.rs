@@ -150,7 +150,15 @@ fn health_warnings(
             t!("See the service's log."),
         )
     });
-    problem.into_iter().chain(stale).chain(live.and_then(|live| stops_short(request, live)))
+    let provisional = live.and_then(|live| live.provisional_at).map(|_| {
+        Block::notice(
+            Tone::Idle,
+            t!("The forecast is provisional"),
+            t!("It shows what has just failed, but not yet the chance of a repair or the effect on other tasks."),
+        )
+    });
+    let stop = live.and_then(|live| stops_short(request, live));
+    [problem, stale, provisional, stop].into_iter().flatten()
 }
 
 fn stops_short(request: &PageRequest, live: &LiveForecast) -> Option<Block> {
