@@ -28,6 +28,7 @@ use warehouse::run;
 const DAYS: &str = "30";
 const ROUNDS: usize = 3;
 const CHAIN: usize = 400;
+const GATES: [&str; 3] = ["a", "b", "c"];
 /// More than the warehouse's pools allow. With the default 16, one night would take weeks.
 const SLOTS: &[&str] = &["--slots", "2000"];
 
@@ -41,6 +42,8 @@ struct Figures {
     /// From a failure to the forecast that has simulated it.
     simulated: Vec<f64>,
     refreshes: Vec<f64>,
+    /// The refreshes that follow the failures which start a chain.
+    refreshes_beside_chain: Vec<f64>,
     chains: Vec<f64>,
     /// In MiB.
     peak: f64,
@@ -48,7 +51,7 @@ struct Figures {
     review_peak: f64,
 }
 
-/// A run whose two gates fail when their pipes are written to. Each has an SLA behind it, and the
+/// A run whose three gates fail when their pipes are written to. Each has an SLA behind it, and the
 /// first also a chain of tasks.
 struct Probe<'a> {
     service: &'a Service,
@@ -67,8 +70,7 @@ fn main() -> Result<ExitCode> {
     fs::create_dir_all(empty.join("workflows"))?;
     fs::write(empty.join("landfall.yaml"), "")?;
     for round in 0..=ROUNDS {
-        run(Command::new("mkfifo")
-            .args(["a", "b"].map(|gate| folder.join(format!("{gate}{round}")))))?;
+        run(Command::new("mkfifo").args(GATES.map(|gate| folder.join(format!("{gate}{round}")))))?;
         for project in [&project, &empty] {
             fs::write(
                 project.join(format!("workflows/probe{round}.yaml")),
@@ -107,6 +109,8 @@ fn main() -> Result<ExitCode> {
     compare("A refresh", |own| &own.refreshes, 0.5);
     compare("A restart, to the first forecast", |own| &own.restarts, 0.2);
     compare("An explanation", |own| &own.explanations, 0.1);
+    let beside_chain = median_and_worst(&ours.refreshes_beside_chain).0;
+    println!("A refresh beside the chain: {beside_chain:.2} s");
     println!(
         "A failure, to the forecast that simulates it: {:.2} s",
         median_and_worst(&ours.simulated).0
@@ -120,8 +124,10 @@ fn main() -> Result<ExitCode> {
     let text = format!("Peak memory during a review: {:.0} MiB (at most 400)", ours.review_peak);
     targets.check(text, ours.review_peak <= 400.0);
 
-    let (slowed, usual) =
-        (refresh_beside_a_question(&service, folder)?, median_and_worst(&ours.refreshes).1);
+    let (slowed, usual) = (
+        refresh_beside_a_question(&service, folder)?,
+        median_and_worst(&ours.refreshes_beside_chain).1,
+    );
     let text = format!("A refresh beside an explanation with remedies: {slowed:.2} s");
     targets.check(text + " (at most 1.2 times the worst other)", slowed <= 1.2 * usual);
     Ok(targets.status())
@@ -161,7 +167,10 @@ fn measure(program: &str, project: &Path, history: &Path) -> Result<(Figures, Se
         figures.review_peak = wait_for_review(&service)?;
     }
     let probes = Probe::start(&service, project.parent().context("no folder")?, 0..ROUNDS)?;
-    probes.iter().try_for_each(|probe| probe.measure(&mut figures))?;
+    for probe in &probes {
+        probe.measure(&mut figures)?;
+        figures.refreshes.push(probe.refresh_alone()?);
+    }
     figures.peak = figures.peak.max(mebibytes(&service.process, "VmHWM")?);
     Ok((figures, service))
 }
@@ -204,7 +213,7 @@ fn refresh_beside_a_question(service: &Service, folder: &Path) -> Result<f64> {
         sleep(Duration::from_millis(500));
         probe.measure(&mut figures)?;
         anyhow::ensure!(!question.is_finished(), "the question ended before the refresh");
-        Ok(figures.refreshes[0])
+        Ok(figures.refreshes_beside_chain[0])
     })
 }
 
@@ -220,9 +229,8 @@ fn workflow(folder: &Path, round: usize) -> String {
     let link = |task| format!("  t{task}: {{shell: 'true', needs: [t{}]}}\n", task - 1);
     let chain: String = (2..=CHAIN).map(link).collect();
     format!(
-        "tasks:\n{}{}  t1: {{shell: 'true', needs: [a], when: all_done}}\n{chain}",
-        gate("a"),
-        gate("b")
+        "tasks:\n{}  t1: {{shell: 'true', needs: [a], when: all_done}}\n{chain}",
+        GATES.map(gate).concat()
     )
 }
 
@@ -253,10 +261,7 @@ impl<'a> Probe<'a> {
         let (first, mut began) = (Timestamp::now(), Instant::now());
         for gate in ["a", "b"] {
             began = Instant::now();
-            fs::write(self.folder.join(format!("{gate}{}", self.round)), "fail\n")?;
-            wait_until(|| {
-                Ok((self.forecast(gate)?["items"][0]["on_time_probability"] == 0.0).then_some(()))
-            })?;
+            self.fail(gate)?;
             let alerts = format!(
                 "alerts?alertname=SlaAtRisk&workflow=probe{}&task=after_{gate}&limit=1",
                 self.round
@@ -264,16 +269,35 @@ impl<'a> Probe<'a> {
             wait_until(|| Ok(self.service.first(&alerts)?.as_object().map(drop)))?;
             figures.failures.push(began.elapsed().as_secs_f64());
         }
-        wait_until(|| Ok((self.forecast("b")?["provisional"] != true).then_some(())))?;
+        self.wait_for_simulation()?;
         figures.simulated.push(began.elapsed().as_secs_f64());
-        figures.refreshes.push(forecast_metric(self.service, "duration_seconds")?);
+        figures.refreshes_beside_chain.push(forecast_metric(self.service, "duration_seconds")?);
         let ended: Timestamp = wait_until(|| {
-            let run: Value =
-                self.service.request(&format!("/api/v1/runs/{}", self.run), None)?.json()?;
-            Ok(run["ended_at"].as_str().map(str::parse).transpose()?)
+            let path = format!("/api/v1/runs/{}/instances/t{CHAIN}", self.run);
+            let last: Value = self.service.request(&path, None)?.error_for_status()?.json()?;
+            Ok(last["ended_at"].as_str().map(str::parse).transpose()?)
         })?;
         figures.chains.push(ended.duration_since(first).as_secs_f64());
         Ok(())
+    }
+
+    /// Times a refresh once the chain has ended, so that both builds have the processors to themselves.
+    fn refresh_alone(&self) -> Result<f64> {
+        self.fail("c")?;
+        self.wait_for_simulation()?;
+        forecast_metric(self.service, "duration_seconds")
+    }
+
+    /// Returns once a forecast shows the failure.
+    fn fail(&self, gate: &str) -> Result<()> {
+        fs::write(self.folder.join(format!("{gate}{}", self.round)), "fail\n")?;
+        wait_until(|| {
+            Ok((self.forecast(gate)?["items"][0]["on_time_probability"] == 0.0).then_some(()))
+        })
+    }
+
+    fn wait_for_simulation(&self) -> Result<()> {
+        wait_until(|| Ok((self.forecast("b")?["provisional"] != true).then_some(())))
     }
 
     fn forecast(&self, gate: &str) -> Result<Value> {
