@@ -4,6 +4,7 @@
 //! annotations as `name: value` lines.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use landfall_model::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -122,8 +123,9 @@ pub mod annotation {
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Alert {
-    pub labels: Labels,
-    pub annotations: Labels,
+    /// Shared between clones, because the rules and the router each hold every firing alert.
+    pub labels: Arc<Labels>,
+    pub annotations: Arc<Labels>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -148,6 +150,10 @@ impl Severity {
 impl Alert {
     pub fn new(name: &str, severity: Severity) -> Self {
         Self::default().with_label(label::NAME, name).with_label(label::SEVERITY, severity.as_str())
+    }
+
+    pub fn from_parts(labels: Labels, annotations: Labels) -> Self {
+        Self { labels: Arc::new(labels), annotations: Arc::new(annotations) }
     }
 
     pub fn of_kind(kind: AlertKind, severity: Severity) -> Self {
@@ -219,7 +225,8 @@ impl Alert {
     }
 }
 
-fn set(pairs: &mut Labels, name: &str, value: String) {
+fn set(pairs: &mut Arc<Labels>, name: &str, value: String) {
+    let pairs = Arc::make_mut(pairs);
     match value.is_empty() {
         true => pairs.remove(name),
         false => pairs.insert(name.to_owned(), value),

@@ -33,8 +33,8 @@ pub(crate) fn alert_record(tracked: Tracked) -> AlertRecord {
     let routing = Routing { replaced, worst_severity, worst_level, worsenings, told };
     AlertRecord {
         id: tracked.id,
-        labels: tracked.alert.labels,
-        annotations: tracked.alert.annotations,
+        labels: Arc::unwrap_or_clone(tracked.alert.labels),
+        annotations: Arc::unwrap_or_clone(tracked.alert.annotations),
         since: tracked.since,
         ended_at: tracked.ended_at,
         is_open,
@@ -46,7 +46,7 @@ pub fn tracked(record: AlertRecord) -> Result<Tracked> {
     let AlertRecord { id, labels, annotations, since, ended_at, routing, .. } = record;
     let Routing { replaced, worst_severity, worst_level, worsenings, told } =
         serde_json::from_value(routing).map_err(unreadable)?;
-    let alert = Alert { labels, annotations };
+    let alert = Alert::from_parts(labels, annotations);
     Ok(Tracked {
         id,
         alert,

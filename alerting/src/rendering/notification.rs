@@ -189,8 +189,8 @@ impl ReaderContext<'_> {
             facts: Vec::new(),
             log: None,
             link: self.link(alert.annotation(LINK)),
-            labels: alert.labels.clone(),
-            annotations: alert.annotations.clone(),
+            labels: (*alert.labels).clone(),
+            annotations: (*alert.annotations).clone(),
         };
         match entry.ended_at {
             Some(ended_at) => {

@@ -10,6 +10,7 @@ mod targets;
 mod tracked;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use landfall_model::time::Moment;
 
@@ -164,10 +165,12 @@ fn has_recurred(earlier: &Alert, later: &Alert) -> bool {
 
 fn normalized(mut alert: Alert) -> Alert {
     for pairs in [&mut alert.labels, &mut alert.annotations] {
-        pairs.retain(|_, value| {
-            value.truncate(value.floor_char_boundary(MAX_VALUE_BYTES));
-            !value.is_empty()
-        });
+        if pairs.values().any(|value| value.is_empty() || value.len() > MAX_VALUE_BYTES) {
+            Arc::make_mut(pairs).retain(|_, value| {
+                value.truncate(value.floor_char_boundary(MAX_VALUE_BYTES));
+                !value.is_empty()
+            });
+        }
     }
     alert
 }

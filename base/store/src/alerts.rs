@@ -70,6 +70,16 @@ impl Store {
         sql!("FROM alerts WHERE is_open = 1").selecting::<AlertRecord>().all(&self.reader).await
     }
 
+    /// Returns what a silence can match of each firing alert: its labels and, if it is in an
+    /// incident, its annotations. The rest would take long to read in a storm.
+    pub async fn firing_labels(&self) -> Result<Vec<[BTreeMap<String, String>; 2]>> {
+        let text = r#"SELECT labels,
+                             CASE WHEN annotations LIKE '%"incident":%' THEN annotations ELSE '{}' END
+                      FROM alerts WHERE is_open = 1 AND ended_at IS NULL"#;
+        let rows: Vec<(_, _)> = sql!(text).all(&self.reader).await?;
+        Ok(rows.into_iter().map(Into::into).collect())
+    }
+
     /// Returns the alerts that ended at or after `since`.
     pub async fn ended_alerts(&self, since: Moment) -> Result<Vec<AlertRecord>> {
         let query = sql!("FROM alerts WHERE is_open IN (0, 1) AND ended_at >= $1", since);

@@ -26,8 +26,8 @@ pub struct SimulationInput<'a> {
     pub uses_forecast_priorities: bool,
     /// One for each of the plan's runs.
     pub runs: Vec<InputRun>,
-    /// One for each of the plan's instances.
-    pub instances: Vec<InputInstance<'a>>,
+    /// One for each of the plan's instances. Shared with the copies that only change slots or times.
+    pub instances: Arc<Vec<InputInstance<'a>>>,
     /// Known causes of failure, which override the statistics.
     pub failure_causes: Vec<KnownFailureCause>,
     pub unplanned: Vec<UnplannedTicks>,
@@ -156,7 +156,7 @@ impl<'a> SimulationInput<'a> {
             dispatcher,
             uses_forecast_priorities: false,
             runs,
-            instances,
+            instances: Arc::new(instances),
             failure_causes: Vec::new(),
             unplanned: Vec::new(),
         }
@@ -183,6 +183,10 @@ impl<'a> SimulationInput<'a> {
             InputInstance { owner, writes, is_skipped, ..InputInstance::new(&task.name, key) }
         });
         Self::new(as_of, dispatcher, runs.collect(), instances.collect())
+    }
+
+    pub fn instances_mut(&mut self) -> &mut [InputInstance<'a>] {
+        Arc::make_mut(&mut self.instances).as_mut_slice()
     }
 
     /// Ends the pause of each run for which `resumption` gives a time.

@@ -16,7 +16,7 @@ pub fn memory_failure_causes(
     models: &Models,
 ) -> impl Iterator<Item = KnownFailureCause> {
     let mut limited = IndexMap::<_, Vec<InstanceId>>::new();
-    for (instance, own) in input.plan().instances().zip(&input.instances) {
+    for (instance, own) in input.plan().instances().zip(input.instances.iter()) {
         if let Some(limit) = own.memory_limit.filter(|_| input.is_unfinished(instance)) {
             limited.entry((own.task, limit)).or_default().push(instance);
         }

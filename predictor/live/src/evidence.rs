@@ -96,7 +96,7 @@ impl Evidence {
                 (&graph.run_of(instance).workflow.name, &graph.task(instance).name);
             let details = snapshot.project.task(workflow, task);
             let Some(details) = details.filter(|_| input.is_unfinished(instance)) else { continue };
-            let own = &mut input.instances[instance.index()];
+            let own = &mut input.instances_mut()[instance.index()];
             let mut known = self.features(snapshot, instance, task);
             // Definition features are constant across runs, so they only help before the first.
             if models.last_success(own.task).is_none() {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use indexmap::IndexMap;
 use landfall_connections::{Connection, Masker, SecretSource};
 use landfall_model::time::Moment;
 use landfall_scheduler::fan_out::split_item_name;
@@ -55,7 +56,8 @@ pub struct WorkflowDetails {
     pub file: String,
     pub description: Option<String>,
     pub webhook_secret: Option<SecretSource>,
-    pub tasks: BTreeMap<String, TaskDetails>,
+    /// By name. A `BTreeMap` of so few and so large values would be mostly empty.
+    pub tasks: IndexMap<String, TaskDetails>,
     /// The other files that its tasks name, such as SQL and scripts.
     pub named_files: BTreeSet<String>,
     /// The line and column of its `schedule`.

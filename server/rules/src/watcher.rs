@@ -221,7 +221,7 @@ impl WatchSession<'_> {
         let keep_firing = snapshot.project.settings.monitoring.keep_firing;
         let ended = self.watcher.engine.store().ended_alerts(snapshot.at - keep_firing).await?;
         let ended = ended.into_iter().filter_map(|record| {
-            let alert = Alert { labels: record.labels, annotations: record.annotations };
+            let alert = Alert::from_parts(record.labels, record.annotations);
             Some((alert, record.since..record.ended_at?))
         });
         Ok(RuleEvaluator::restore(firing, ended.collect()))

@@ -92,7 +92,7 @@ pub fn build_input<'a>(
             _ => run.index() < live && plan.tick(run) < at + horizon,
         };
     }
-    for (subject, index) in input.instances.iter_mut().zip(&recorded) {
+    for (subject, index) in input.instances_mut().iter_mut().zip(&recorded) {
         if let Some(index) = index {
             subject.features = Cow::Borrowed(&history.instances[*index as usize].features);
         }

@@ -145,7 +145,7 @@ impl Draft<'_> {
             }
             Change::Slower { target, factor } => {
                 for instance in self.in_all_runs(target)? {
-                    self.input.instances[instance.index()].overrides.duration_factor *=
+                    self.input.instances_mut()[instance.index()].overrides.duration_factor *=
                         *factor as f32;
                 }
             }
@@ -162,7 +162,7 @@ impl Draft<'_> {
             }
             Change::Promoted { target } => {
                 for instance in self.in_one_run(target)? {
-                    self.input.instances[instance.index()].overrides.promoted = true;
+                    self.input.instances_mut()[instance.index()].overrides.promoted = true;
                 }
             }
             Change::Volume { feature, factor } => {
@@ -178,7 +178,7 @@ impl Draft<'_> {
         self.unblock_after(&instances);
         for instance in instances {
             self.progress[instance.index()] = Progress::Ended { ending, at: self.input.as_of };
-            self.input.instances[instance.index()].overrides.is_never_repaired = true;
+            self.input.instances_mut()[instance.index()].overrides.is_never_repaired = true;
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ impl Draft<'_> {
             let earliest = self.input.as_of.max(self.plan.tick(self.plan.run_of(instance)));
             let not_before = (at > earliest).then_some(at);
             self.progress[instance.index()] = Progress::Waiting { failures: 0, not_before };
-            self.input.instances[instance.index()].overrides.fixed = true;
+            self.input.instances_mut()[instance.index()].overrides.fixed = true;
         }
         Ok(())
     }
@@ -210,7 +210,8 @@ impl Draft<'_> {
             if let Some(response) =
                 models.scaling_factor(&self.input.subject(instance), is_scaled, factor)
             {
-                self.input.instances[instance.index()].overrides.duration_factor *= response as f32;
+                self.input.instances_mut()[instance.index()].overrides.duration_factor *=
+                    response as f32;
                 is_affected = true;
             }
         }

@@ -186,7 +186,8 @@ fn how_often_a_new_release_fails_is_learned() {
         }
     }
     let [old, new] = [1, 2].map(|release| {
-        let (forecast, _) = service.tonight(|input| input.instances[0].release = Some(release));
+        let (forecast, _) =
+            service.tonight(|input| input.instances_mut()[0].release = Some(release));
         probability(&forecast, "etl/extract")
     });
     assert!(old < 0.04 && (0.12..0.4).contains(&new), "{old} {new}");
@@ -221,11 +222,14 @@ fn memory_that_grows_toward_the_limit_is_a_risk_and_is_simulated() {
         service.models.learn(&attempt);
     }
     let (forecast, risks) =
-        service.tonight(|input| input.instances[0].memory_limit = Some(1 << 30));
+        service.tonight(|input| input.instances_mut()[0].memory_limit = Some(1 << 30));
     assert_eq!(only(&risks), (Cause::Memory, vec!["report"]));
     assert!(risks[0].evidence.contains("grows by 10% a run"), "{}", risks[0].evidence);
     assert!(row(&forecast, "mart/report").on_time_probability.unwrap() < 0.2);
-    assert_eq!(service.tonight(|input| input.instances[0].memory_limit = Some(2 << 30)).1, []);
+    assert_eq!(
+        service.tonight(|input| input.instances_mut()[0].memory_limit = Some(2 << 30)).1,
+        []
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn range_tonight(mut part: impl FnMut(f64) -> f64) -> [f64; 3] {
     }
     let mut replay = HistoryReplay::new(&history, None);
     let (mut input, _) = replay.input_at(minute(20.0 * DAY + 15.0), Millis::hours(1)).unwrap();
-    input.instances.iter_mut().for_each(|own| own.progress = Some(report(0.5, 15.0)));
+    input.instances_mut().iter_mut().for_each(|own| own.progress = Some(report(0.5, 15.0)));
     duration(row(&forecast(&input, &models, Sampling::default()).unwrap(), "etl/load"))
 }
 

@@ -183,7 +183,7 @@ fn map_renamed_tasks(
             }
         }
     }
-    for instance in &mut input.instances {
+    for instance in input.instances_mut() {
         instance.task = former_keys.get(&instance.task).copied().unwrap_or(instance.task);
     }
 }

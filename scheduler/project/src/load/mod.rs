@@ -32,6 +32,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use landfall_scheduler::workflow::{Definitions, Need};
 use landfall_spec::sql::FoundTables;
 use landfall_spec::{
@@ -279,8 +280,8 @@ fn assemble(mut shared: SharedConfig, drafts: Vec<WorkflowDraft>, report: &Repor
             workflow.tasks.push(task_draft.task);
         }
         let schedule_at = (schedule_location.line, schedule_location.column);
-        // Bulk construction fills the map's nodes. Insertions would leave them half empty.
-        let tasks = BTreeMap::from_iter(tasks);
+        tasks.sort_by(|one, other| one.0.cmp(&other.0));
+        let tasks = IndexMap::from_iter(tasks);
         let webhook_secret = subscription.and_then(|on| on.webhook_secret);
         let own =
             WorkflowDetails { file, description, webhook_secret, tasks, named_files, schedule_at };

@@ -1,6 +1,7 @@
 //! Listing and acknowledging alerts. Any node answers, from the store.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use landfall_alerting::{Matcher, Muting, Tracked, label};
 use landfall_engine::now;
@@ -177,8 +178,8 @@ async fn to_reply(call: &Context, muting: &Muting, record: AlertRecord) -> Resul
         id,
         state: if ended_at.is_some() { "resolved" } else { "firing" }.to_owned(),
         silenced_by: silences.map(|silence| silence.id).collect(),
-        labels: alert.labels,
-        annotations: view.values(alert.annotations),
+        labels: Arc::unwrap_or_clone(alert.labels),
+        annotations: view.values(Arc::unwrap_or_clone(alert.annotations)),
         started_at: view.time(since),
         ended_at: ended_at.map(|end| view.time(end)),
         acknowledged,

@@ -86,7 +86,7 @@ pub async fn list_silences(
     let (after, view) = (if all == Some(true) { Moment(i64::MIN) } else { now() }, call.view());
     let before = paging.after()?.map(SilenceKey);
     let silences = call.store().silences(after, before, paging.fetch_limit()).await?;
-    let firing = firing(call).await?;
+    let firing = if silences.is_empty() { Vec::new() } else { firing(call).await? };
     Ok(paging
         .page(silences, |silence| silence.id)
         .map(|silence| Silence::of(silence, &firing, &view)))
@@ -133,11 +133,8 @@ pub async fn end_silence(call: &Call<Operator, Writes>, id: i64) -> Result<Silen
 }
 
 async fn firing(call: &Context) -> Result<Vec<Alert>> {
-    let open = call.store().open_alerts().await?.into_iter();
-    let firing = open.filter(|record| record.ended_at.is_none());
-    Ok(firing
-        .map(|record| Alert { labels: record.labels, annotations: record.annotations })
-        .collect())
+    let firing = call.store().firing_labels().await?.into_iter();
+    Ok(firing.map(|[labels, annotations]| Alert::from_parts(labels, annotations)).collect())
 }
 
 /// Returns the matchers, if they are valid and match only alerts that the caller may silence.

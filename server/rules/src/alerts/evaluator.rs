@@ -66,9 +66,8 @@ impl RuleEvaluator {
             }
         }
         for (count, last) in groups.into_values().filter(|(count, _)| *count > MAX_SIMILAR_ALERTS) {
-            let annotations = &mut kept[last].1.annotations;
-            annotations
-                .insert(annotation::COUNT.to_owned(), (count - MAX_SIMILAR_ALERTS + 1).to_string());
+            let alert = &mut kept[last].1;
+            *alert = std::mem::take(alert).with(annotation::COUNT, count - MAX_SIMILAR_ALERTS + 1);
         }
         kept.sort_by(|one, other| one.0.cmp(&other.0));
         kept

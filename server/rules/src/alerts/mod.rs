@@ -80,6 +80,9 @@ impl RuleEvaluator {
         let (mut firing, mut alerts) = (HashMap::new(), Vec::new());
         for (fingerprint, alert) in self.capped(raised) {
             let earlier = self.firing.remove(&fingerprint);
+            // An unchanged alert keeps the copy that it shares with the router.
+            let unchanged = earlier.as_ref().filter(|earlier| earlier.alert == alert);
+            let alert = unchanged.map_or(alert, |earlier| earlier.alert.clone());
             if alert.annotation(annotation::OUTCOME).is_none() {
                 let since = earlier.map_or(now, |earlier| earlier.since);
                 firing.insert(fingerprint, Firing { alert: alert.clone(), since });
