@@ -12,6 +12,8 @@ use crate::simulator::Simulator;
 
 /// An SLA is simulated with a repair near its own limit, at one of this many times.
 const TRIED_TIMES: usize = 3;
+/// Times that differ by less than this share of the time until them are tried as one.
+const SAME_TIME_SHARE: f64 = 0.01;
 const SAMPLES: usize = 30;
 /// Mended by then, the SLA holds on about this share of nights.
 const CONFIDENCE: f64 = 0.85;
@@ -29,9 +31,17 @@ impl Simulator<'_> {
         slas.sort_by_key(|sla| sla.rough_limit);
         let mut times = at_once;
         // An early repair may not be what the SLA waits for last, and meets other loads.
+        let mut groups = Vec::<(Moment, Vec<HeldUpSla>)>::new();
         for group in slas.chunks(slas.len().div_ceil(TRIED_TIMES).max(1)) {
             let tried = group[group.len() / 2].rough_limit.max(as_of);
-            for (instance, latest) in self.latest_repairs(group, tried) {
+            let tolerance = SAME_TIME_SHARE * (tried - as_of).as_seconds();
+            match groups.last_mut() {
+                Some((at, same)) if (tried - *at).as_seconds() <= tolerance => same.extend(group),
+                _ => groups.push((tried, group.to_vec())),
+            }
+        }
+        for (tried, group) in groups {
+            for (instance, latest) in self.latest_repairs(&group, tried) {
                 times.insert(instance, latest.max(as_of));
             }
         }
@@ -82,6 +92,7 @@ impl Simulator<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct HeldUpSla {
     instance: InstanceId,
     deadline: Moment,

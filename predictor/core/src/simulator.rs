@@ -88,6 +88,11 @@ impl<'a> Simulator<'a> {
         Simulator::prepared(input, self.models, preparation).pausing(self.pause)
     }
 
+    /// Like [`Self::with_input`], for an input that differs only in its slots or priorities.
+    pub(crate) fn with_same_tables<'b>(&'b self, input: &'b SimulationInput<'b>) -> Simulator<'b> {
+        Simulator::prepared(input, self.models, self.preparation()).pausing(self.pause)
+    }
+
     pub(crate) fn setup(&self) -> Setup<'_> {
         let setup = Setup::new(&self.dispatcher, &self.tables, self.input.as_of);
         Setup { seed: self.seed, pause: self.pause, ..setup }
@@ -158,6 +163,11 @@ impl<'a> Simulator<'a> {
 }
 
 impl Preparation {
+    /// Takes no more samples than the budget allows.
+    pub fn within(self, budget: SampleBudget) -> Self {
+        Self { samples: self.samples.min(budget.samples_of(self.tables.durations.len())), ..self }
+    }
+
     fn of(
         input: &SimulationInput<'_>,
         models: &Models,

@@ -3,13 +3,14 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use landfall_model::sla::RiskRule;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::forecast::SampleBudget;
 use landfall_predictor::model::Models;
-use landfall_predictor::simulator::Simulator;
+use landfall_predictor::simulator::{Preparation, Simulator};
 use landfall_predictor::what_if::Remedy;
 use landfall_scheduler::plan::InstanceId;
 use landfall_store::ReleaseKey;
@@ -43,6 +44,14 @@ struct CachedRemedy {
     best: Option<Remedy>,
 }
 
+struct Search {
+    /// In the order in which they are searched.
+    wanted: Vec<SlaAtRisk>,
+    at: Moment,
+    release: ReleaseKey,
+    rule: RiskRule,
+}
+
 struct SlaAtRisk {
     sla: Sla,
     instance: InstanceId,
@@ -72,20 +81,44 @@ impl Remedies {
 
     /// Looks for the remedies that are missing or old, unless the last search was too recent.
     pub fn search(&self, live: &LiveForecast, models: &Models) {
-        let (began, at, release) = (Instant::now(), live.snapshot.at, live.snapshot.release);
+        let Some(search) = self.due_search(live) else { return };
+        let sampling = SIMULATION_BUDGET.sampling(&live.input);
+        if let Ok(simulator) = Simulator::new(&live.input, models, sampling) {
+            self.run(search, simulator);
+        }
+    }
+
+    /// Like [`Self::search`], with the forecast's tables. A search may pause for many refreshes, so
+    /// it lets go of the forecast's rows first.
+    pub(crate) fn search_prepared(
+        &self,
+        live: Arc<LiveForecast>,
+        models: &Models,
+        preparation: Preparation,
+    ) {
+        let (Some(search), input) = (self.due_search(&live), Arc::clone(&live.input)) else {
+            return;
+        };
+        drop(live);
+        let preparation = preparation.within(SIMULATION_BUDGET);
+        self.run(search, Simulator::prepared(&input, models, preparation));
+    }
+
+    fn due_search(&self, live: &LiveForecast) -> Option<Search> {
+        let (at, release) = (live.snapshot.at, live.snapshot.release);
         let (mut wanted, state) = (at_risk(live), self.state());
         let cached_at = |own: &SlaAtRisk| state.cache.get(&own.sla).map(|cached| cached.at);
         wanted.retain(|own| cached_at(own).is_none_or(|cached| at - cached > REMEDY_TTL));
         wanted.sort_by_key(|own| (cached_at(own), own.rank));
-        if wanted.is_empty() || state.idle_until.is_some_and(|until| began < until) {
-            return;
-        }
-        drop(state);
-        let sampling = SIMULATION_BUDGET.sampling(&live.input);
-        let Ok(simulator) = Simulator::new(&live.input, models, sampling) else { return };
-        let simulator = simulator.pausing(give_way);
+        let is_due =
+            !wanted.is_empty() && state.idle_until.is_none_or(|until| until <= Instant::now());
+        is_due.then(|| Search { wanted, at, release, rule: live.risk_rule() })
+    }
+
+    fn run(&self, Search { wanted, at, release, rule }: Search, simulator: Simulator<'_>) {
+        let (began, simulator) = (Instant::now(), simulator.pausing(give_way));
         for SlaAtRisk { sla, instance, probability, .. } in wanted {
-            let best = simulator.remedies(instance, live.risk_rule()).into_iter().next();
+            let best = simulator.remedies(instance, rule).into_iter().next();
             self.state().cache.insert(sla, CachedRemedy { at, release, probability, best });
             if began.elapsed() > SEARCH_TIME_BUDGET {
                 break;

@@ -13,7 +13,10 @@ pub async fn run(mut bases: watch::Receiver<Option<Arc<Basis>>>) {
         let Some(basis) = basis.filter(|basis| !basis.forecast.is_tiny()) else { continue };
         let _ = background::run_supervised(Work::Upkeep, move || {
             basis.refresh_usual_night();
-            basis.results.remedies.search(&basis.forecast, &basis.models);
+            let (results, live) = (Arc::clone(&basis.results), Arc::clone(&basis.forecast));
+            let (models, preparation) = (basis.models.clone(), basis.preparation.clone());
+            drop(basis);
+            results.remedies.search_prepared(live, &models, preparation);
         })
         .await;
         let latest = bases.borrow().clone();

@@ -30,13 +30,17 @@ pub struct AttemptSampler<'a> {
     run_effects: Vec<RunEffect<'a>>,
     draw: Draw,
     night_draw: Draw,
-    /// Instances whose first attempt has not started and has no start delay.
-    undelayed: Vec<InstanceId>,
-    /// The subset of `undelayed` that may fail in this sample.
+    /// Instances whose first attempt has not started.
+    unstarted: Vec<InstanceId>,
+    /// The subset of `unstarted` that has a start delay.
+    delayed: Vec<InstanceId>,
+    /// The subset of `unstarted` that may fail in this sample.
     may_fail: Vec<InstanceId>,
     /// By instance: the seconds of that attempt, negative if it fails, or NaN. Drawn up front to
     /// read the large tables sequentially, because reading them in event order missed the cache.
     first_attempts: Vec<f32>,
+    /// By instance: the seconds of that attempt's start delay. Empty if `delayed` is.
+    first_delays: Vec<f32>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,14 +64,18 @@ struct RunEffect<'a> {
 
 impl<'a> AttemptSampler<'a> {
     pub fn new(setup: &'a Setup<'a>) -> Self {
-        let instances = setup.dispatcher.plan().instances();
-        let is_undelayed = |&instance: &InstanceId| {
+        let (instances, count) =
+            (setup.dispatcher.plan().instances(), setup.tables.durations.len());
+        let unstarted = Vec::from_iter(instances.filter(|&instance| {
             matches!(setup.dispatcher.progress(instance), Progress::Waiting { failures: 0, .. })
-                && !setup.tables.has_delay(instance)
-        };
+        }));
+        let delayed =
+            Vec::from_iter(unstarted.iter().copied().filter(|&own| setup.tables.has_delay(own)));
         Self {
-            first_attempts: vec![f32::NAN; instances.len()],
-            undelayed: instances.filter(is_undelayed).collect(),
+            first_attempts: vec![f32::NAN; count],
+            first_delays: vec![0.0; if delayed.is_empty() { 0 } else { count }],
+            unstarted,
+            delayed,
             may_fail: Vec::new(),
             setup,
             plan: setup.dispatcher.plan(),
@@ -98,6 +106,7 @@ impl<'a> AttemptSampler<'a> {
     #[inline]
     pub fn prefetch(&self, instance: InstanceId) {
         prefetch(&self.first_attempts, instance.index());
+        prefetch(&self.first_delays, instance.index());
     }
 
     /// Draws the attempt that follows `failures` failures. One that follows a repair succeeds.
@@ -105,14 +114,14 @@ impl<'a> AttemptSampler<'a> {
     pub fn next(&self, instance: InstanceId, failures: u16, is_repaired: bool) -> Attempt {
         let first = self.first_attempts[instance.index()];
         if failures == 0 && !first.is_nan() && !is_repaired {
-            let (seconds, fails) = (first.abs(), first.is_sign_negative());
-            return Attempt { delay: Millis::ZERO, seconds, fails };
+            let delay = self.first_delays.get(instance.index()).copied();
+            let delay = delay.map_or(Millis::ZERO, seconds);
+            return Attempt { delay, seconds: first.abs(), fails: first.is_sign_negative() };
         }
         let mut attempt = self.undelayed_attempt(instance, failures, is_repaired);
         if self.tables.has_delay(instance) {
-            let score =
-                self.score(instance, 1, self.attempt_draw(instance, failures).delay_level());
-            attempt.delay = seconds(self.tables.delay(instance).at(score));
+            attempt.delay =
+                seconds(self.tables.delay(instance).at(self.delay_score(instance, failures)));
         }
         attempt
     }
@@ -184,7 +193,7 @@ impl<'a> AttemptSampler<'a> {
     /// Uses several short loops, so that the processor can overlap cache misses.
     fn draw_first_attempts(&mut self) {
         self.may_fail.clear();
-        for &instance in &self.undelayed {
+        for &instance in &self.unstarted {
             let (parameters, draw) =
                 (self.tables.parameters[instance.index()], self.attempt_draw(instance, 0));
             if draw.share() < parameters.first_failure || parameters.failure_cause != 0 {
@@ -192,9 +201,16 @@ impl<'a> AttemptSampler<'a> {
             }
             self.first_attempts[instance.index()] = self.score(instance, 0, draw.duration_level());
         }
-        for &instance in &self.undelayed {
+        for &instance in &self.unstarted {
             let first = &mut self.first_attempts[instance.index()];
             *first = self.tables.durations[instance.index()].at(*first);
+        }
+        for &instance in &self.delayed {
+            self.first_delays[instance.index()] = self.delay_score(instance, 0);
+        }
+        for &instance in &self.delayed {
+            let first = &mut self.first_delays[instance.index()];
+            *first = self.tables.delay(instance).at(*first);
         }
         for &instance in &self.may_fail {
             let Attempt { seconds, fails, .. } = self.undelayed_attempt(instance, 0, false);
@@ -270,6 +286,11 @@ impl<'a> AttemptSampler<'a> {
     #[inline]
     fn attempt_draw(&self, instance: InstanceId, failures: u16) -> Draw {
         self.draw.of(self.tables.parameters[instance.index()].key.wrapping_add(failures.into()))
+    }
+
+    #[inline]
+    fn delay_score(&self, instance: InstanceId, failures: u16) -> f32 {
+        self.score(instance, 1, self.attempt_draw(instance, failures).delay_level())
     }
 
     /// The normal score of an attempt's duration (part 0) or start delay (part 1).

@@ -177,6 +177,10 @@ impl<'a> Sampler<'a> {
     fn prefetch_start(&self, instance: InstanceId) {
         self.dispatcher.prefetch_start(instance);
         self.attempts.prefetch(instance);
+        if self.has_dependent_lengths {
+            self.tables.prefetch_length(instance);
+            prefetch(&self.timings, instance.index());
+        }
         prefetch(&self.flags, instance.index());
     }
 
@@ -185,6 +189,9 @@ impl<'a> Sampler<'a> {
         self.dispatcher.prefetch_end(instance);
         prefetch(&self.flags, instance.index());
         prefetch(row, self.columns.end(instance));
+        if self.has_dependent_lengths {
+            prefetch(&self.timings, instance.index());
+        }
     }
 
     fn begin(&mut self, sample: u64, row: &mut [Offset]) {

@@ -44,19 +44,37 @@ pub struct Summary {
 
 impl<'a> Samples<'a> {
     pub fn of(setup: &Setup<'a>, count: usize) -> Self {
+        let (instances, columns) = (setup.dispatcher.plan().instance_count(), setup.columns());
+        let with_starts = START_BUDGET.samples_of(instances).min(count);
+        let samples = Self::keeping(setup, count, |number, row| {
+            row[..if number < with_starts { columns.width } else { columns.first_start }].to_vec()
+        });
+        Self { with_starts, ..samples }
+    }
+
+    /// Like [`Self::of`] and then [`Self::ends`], but holds only the subjects' ends meanwhile.
+    pub fn only_ends(setup: &Setup<'a>, count: usize, subjects: &[Subject]) -> Vec<Summary> {
+        let kept = Vec::from_iter(subjects.iter().map(|&own| end_column(setup.columns(), own)));
+        Self::keeping(setup, count, |_, row| kept.iter().map(|&column| row[column]).collect())
+            .ends_in(subjects, |index| index)
+    }
+
+    /// `keep` gets each sample's number and row.
+    fn keeping(
+        setup: &Setup<'a>,
+        count: usize,
+        keep: impl Fn(usize, &[Offset]) -> Vec<Offset> + Sync,
+    ) -> Self {
         let (plan, columns) = (&**setup.dispatcher.plan(), setup.columns());
-        let with_starts = START_BUDGET.samples_of(plan.instance_count()).min(count);
         let relative = plan.relative_slas().map(|sla| (sla.instance, AtomicU32::new(0)));
         let relative_on_time: HashMap<_, _> = relative.collect();
         let rows = map_samples(setup, count, |sample| {
             for (instance, on_time) in &relative_on_time {
                 on_time.fetch_add(sample.is_on_time(*instance).into(), Ordering::Relaxed);
             }
-            let has_starts = sample.number < with_starts;
-            sample.times.row[..if has_starts { columns.width } else { columns.first_start }]
-                .to_vec()
+            keep(sample.number, sample.times.row)
         });
-        Self { plan, rows, with_starts, columns, as_of: setup.as_of, relative_on_time }
+        Self { plan, rows, with_starts: 0, columns, as_of: setup.as_of, relative_on_time }
     }
 
     /// The first samples, whose starts are known.
@@ -66,8 +84,16 @@ impl<'a> Samples<'a> {
     }
 
     pub fn ends(&self, subjects: &[Subject]) -> Vec<Summary> {
-        let column = |index: usize| [self.end_column(subjects[index])];
-        summarize_columns(&self.rows, subjects.len(), column, |index, [ends]| {
+        self.ends_in(subjects, |index| end_column(self.columns, subjects[index]))
+    }
+
+    fn ends_in(
+        &self,
+        subjects: &[Subject],
+        column: impl Fn(usize) -> usize + Sync,
+    ) -> Vec<Summary> {
+        let columns = |index: usize| [column(index)];
+        summarize_columns(&self.rows, subjects.len(), columns, |index, [ends]| {
             let instance = subjects[index].1;
             let sla = instance.and_then(|instance| self.plan.sla_deadline(instance));
             let on_time = match instance.and_then(|own| self.relative_on_time.get(&own)) {
@@ -84,7 +110,7 @@ impl<'a> Samples<'a> {
     /// `ends` must be those of the same subjects. A run has no start.
     pub fn starts(&self, subjects: &[Subject], ends: &[Summary]) -> Vec<Summary> {
         let columns = |index: usize| {
-            let end = self.end_column(subjects[index]);
+            let end = end_column(self.columns, subjects[index]);
             [subjects[index].1.map_or(end, |instance| self.columns.start(instance)), end]
         };
         let (rows, all) = (&self.rows[..self.with_starts], self.rows.len());
@@ -117,10 +143,6 @@ impl<'a> Samples<'a> {
         })
     }
 
-    fn end_column(&self, (run, instance): Subject) -> usize {
-        instance.map_or_else(|| self.columns.run_end(run), |instance| self.columns.end(instance))
-    }
-
     fn summarize(&self, values: &mut [Offset]) -> Summary {
         let (happened, ran) =
             (count(values, |own| own != Offset::NEVER), count(values, Offset::has_run));
@@ -139,6 +161,10 @@ impl<'a> Samples<'a> {
         });
         Summary { happened: happened as u32, on_time: 0, quantiles }
     }
+}
+
+fn end_column(columns: Columns, (run, instance): Subject) -> usize {
+    instance.map_or_else(|| columns.run_end(run), |instance| columns.end(instance))
 }
 
 fn count(values: &[Offset], test: impl Fn(Offset) -> bool) -> usize {

@@ -4,6 +4,7 @@ use landfall_model::state::InstanceState;
 use landfall_model::time::{Millis, Moment};
 use landfall_scheduler::dispatch::Progress;
 use landfall_scheduler::plan::InstanceId;
+use landfall_scheduler::prefetch::prefetch;
 use landfall_scheduler::workflow::FanOutRole;
 use rayon::prelude::*;
 
@@ -168,6 +169,11 @@ impl Tables {
     /// Whether some attempts take as long as the load or an arrival makes them.
     pub fn has_dependent_lengths(&self) -> bool {
         !self.lengths.is_empty()
+    }
+
+    #[inline]
+    pub fn prefetch_length(&self, instance: InstanceId) {
+        prefetch(&self.lengths, instance.index());
     }
 
     #[inline]

@@ -97,6 +97,19 @@ pub enum InvalidChange {
     Volume(Option<String>),
 }
 
+impl Change {
+    /// Whether it changes only slots or priorities, and no attempt.
+    pub(super) fn is_only_dispatching(&self) -> bool {
+        matches!(
+            self,
+            Self::Pool { .. }
+                | Self::Workers { .. }
+                | Self::Promoted { .. }
+                | Self::ForecastPriorities
+        )
+    }
+}
+
 struct Draft<'a> {
     input: SimulationInput<'a>,
     plan: Plan,

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::input::Named;
+use crate::input::{Named, SimulationInput};
 use crate::simulation::{Samples, Scenario, round_to_second};
 use crate::simulator::Simulator;
 pub use change::{Change, InvalidChange, Target};
@@ -62,7 +62,20 @@ struct Outcome {
 impl Simulator<'_> {
     pub fn what_if(&self, changes: &[Change]) -> Result<Comparison, InvalidChange> {
         let changed = self.input.with_changes(self.models, changes)?;
-        Ok(self.compared_with(&self.with_input(&changed, Scenario::Tonight)))
+        Ok(self.compared_with(&self.after_changes(&changed, changes)))
+    }
+
+    /// Returns a simulator with the same draws for `changed`, which is the input with `changes`.
+    fn after_changes<'b>(
+        &'b self,
+        changed: &'b SimulationInput<'b>,
+        changes: &[Change],
+    ) -> Simulator<'b> {
+        // The tables depend on slots only through the jobs of unplanned ticks.
+        match changed.unplanned.is_empty() && changes.iter().all(Change::is_only_dispatching) {
+            true => self.with_same_tables(changed),
+            false => self.with_input(changed, Scenario::Tonight),
+        }
     }
 
     /// Compares with `after`, which may have other definitions. Shared tasks get the same draws.
@@ -83,11 +96,11 @@ impl Simulator<'_> {
 impl Outcome {
     fn of(simulator: &Simulator<'_>) -> Self {
         let (input, plan) = (simulator.input, simulator.input.plan());
-        let sampled = Samples::of(&simulator.setup(), simulator.samples);
         let slas = Vec::from_iter(input.open_slas());
-        let ends =
-            sampled.ends(&Vec::from_iter(slas.iter().map(|&own| (plan.run_of(own), Some(own)))));
-        let run_ends = sampled.ends(&Vec::from_iter(plan.runs().map(|run| (run, None))));
+        let subjects = slas.iter().map(|&own| (plan.run_of(own), Some(own)));
+        let subjects = Vec::from_iter(subjects.chain(plan.runs().map(|run| (run, None))));
+        let ends = Samples::only_ends(&simulator.setup(), simulator.samples, &subjects);
+        let (ends, run_ends) = ends.split_at(slas.len());
         let slas = slas.into_iter().zip(ends).map(|(instance, end)| {
             let sla = plan.sla_deadline(instance);
             let prospect = Prospect {

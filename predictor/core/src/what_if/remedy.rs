@@ -14,7 +14,6 @@ use super::{Change, Outcome, Target};
 use crate::explain::path::CriticalPaths;
 use crate::limit::Limit;
 use crate::risk::MIN_LISTED_PROBABILITY;
-use crate::simulation::Scenario;
 use crate::simulator::Simulator;
 
 /// The minimum increase in on-time probability for a remedy to be listed.
@@ -60,7 +59,7 @@ impl Simulator<'_> {
         let importance = f64::from(importance);
         let attempt = |(action, changes): (String, Vec<Change>)| {
             let input = self.input.with_changes(self.models, &changes).ok()?;
-            let changed = self.with_input(&input, Scenario::Tonight);
+            let changed = self.after_changes(&input, &changes);
             let extrapolation = self.extrapolations(&changed).pop();
             let after = Outcome::of(&changed);
             let prospect = own(&after)?;

@@ -8,6 +8,7 @@ use landfall_predictor::forecast::{SampleBudget, Sampling};
 use landfall_predictor::input::UnplannedTicks;
 use landfall_predictor::replay::HistoryReplay;
 use landfall_predictor::simulator::Simulator;
+use landfall_predictor::what_if::{Change, Target};
 use landfall_scheduler::workflow::{FanOut, FanOutRole, Prioritize, Task, When, Workflow};
 
 use crate::explaining::{TONIGHT, crowded};
@@ -186,4 +187,27 @@ fn ticks_that_are_left_out_count_only_for_what_runs() {
     assert_eq!(FarTicks { often: rarely, ..crowded() }.hours_and_busy_slots(), (3.0, 0.0));
     let one_at_a_time = Workflow { max_active_runs: Some(1), ..crowded().often };
     assert_eq!(FarTicks { often: one_at_a_time, ..crowded() }.hours_and_busy_slots(), (4.0, 1.0));
+}
+
+#[test]
+fn a_what_if_on_the_same_tables_equals_one_on_new_tables() {
+    let (project, fixture) = crowded();
+    let history = fixture.history();
+    let mut replay = HistoryReplay::new(&history, Some(&project));
+    let (input, models) = replay.input_at(minute(TONIGHT), Millis::hours(12)).unwrap();
+    let simulator = Simulator::new(&input, models, Sampling::default()).unwrap();
+    let (name, slots) = project.pools.first_key_value().unwrap();
+    let target = Target { name: "etl/report".to_owned(), scheduled_at: None };
+    for change in [
+        Change::Pool { name: name.clone(), slots: 4 * slots },
+        Change::Promoted { target },
+        Change::ForecastPriorities,
+    ] {
+        let changes = [change];
+        let changed = input.with_changes(models, &changes).unwrap();
+        let anew = Simulator::new(&changed, models, simulator.sampling()).unwrap();
+        let comparison = simulator.what_if(&changes).unwrap();
+        assert_eq!(comparison, simulator.compared_with(&anew));
+        assert!(comparison.misses_after < comparison.misses_before, "{changes:?}");
+    }
 }
