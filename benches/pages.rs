@@ -52,6 +52,9 @@ fn main() -> Result<()> {
     let (forecast, label) = (format!("forecast?workflow={workflow}&limit=1"), open.to_string());
     wait_until(|| Ok((first(&forecast)?["run"] == label).then_some(())))?;
 
+    let silence = json!({"matchers": [format!("workflow={workflow}")], "duration": "1h"});
+    service.request("/api/v1/silences", Some(silence))?.error_for_status()?;
+
     let storm_peak = mebibytes(&service.process, "VmHWM")?;
     let pages = format!(
         "/ /?owner=bi /slas /slas/{workflow}/{task} /workflows /workflows?search=t1

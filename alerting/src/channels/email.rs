@@ -124,7 +124,7 @@ impl Smtp {
         let mut builder = TlsParameters::builder(self.host.clone());
         if let Some(path) = &self.ca_file {
             let unreadable = |error| transient(format!("cannot read {}: {error}", path.display()));
-            let pem = std::fs::read(context.path(path)).map_err(unreadable)?;
+            let pem = landfall_connections::read_pem(&context.path(path)).map_err(unreadable)?;
             builder = builder.add_root_certificate(Certificate::from_pem(&pem).map_err(transient)?);
         }
         builder.build_rustls().map_err(transient)

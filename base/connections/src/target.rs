@@ -96,7 +96,7 @@ impl Target {
     /// The certificates under `ca_file`.
     pub fn certificates(&self) -> Result<Option<Vec<u8>>, String> {
         let Some(path) = &self.settings.ca_file else { return Ok(None) };
-        let pem = std::fs::read(self.base.join(path));
+        let pem = crate::pem::read_pem(&self.base.join(path));
         pem.map(Some).map_err(|error| format!("cannot read {}: {error}", path.display()))
     }
 }

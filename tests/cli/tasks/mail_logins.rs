@@ -20,6 +20,9 @@ fn mail_is_sent_with_an_access_token_where_passwords_are_turned_off() {
         Ran::of(openssl.args(CERTIFICATE.split_whitespace()).current_dir(sandbox.path(""))).status,
         0
     );
+    // As some Windows editors save it.
+    let certificate = std::fs::read_to_string(sandbox.path("certificate.pem")).unwrap();
+    sandbox.write("trusted.pem", format!("\u{feff}{}", certificate.replace('\n', "\r\n")));
     let mut server = Command::new("python3")
         .args(["-c", include_str!("programs/oauth_mail_server.py")])
         .current_dir(sandbox.path(""))
@@ -33,7 +36,7 @@ fn mail_is_sent_with_an_access_token_where_passwords_are_turned_off() {
     let (token_port, port) = ports.split_once(' ').unwrap();
     let send = |oauth2: &str| {
         let login = format!(
-            "password: {{file: secret}}, ca_file: certificate.pem, from: a@example.com{oauth2}"
+            "password: {{file: secret}}, ca_file: trusted.pem, from: a@example.com{oauth2}"
         );
         let settings = format!(
             "owners: {{trade: {{email: alert@example.com}}}}\n\

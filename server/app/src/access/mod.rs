@@ -19,4 +19,4 @@ pub(crate) use roles::Roles;
 pub use roles::{RequiredRole, Role};
 pub(crate) use sso::{Account, LdapLogin, LoginError, UserEvent, UserLog, start_checks};
 pub use sso::{COMMAND_LINE_STATE, SingleSignOn};
-pub use trust::{Trust, read_pem};
+pub use trust::Trust;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use landfall_connections::read_pem;
 use landfall_store::digest;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::client::danger::{
@@ -58,11 +59,6 @@ impl Trust {
             .with_custom_certificate_verifier(Arc::new(self))
             .with_no_client_auth()
     }
-}
-
-/// Reads a PEM file without byte order marks, of which joined files may have several.
-pub fn read_pem(path: &Path) -> std::io::Result<Vec<u8>> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path)?).replace('\u{feff}', "").into_bytes())
 }
 
 impl ServerCertVerifier for Trust {
