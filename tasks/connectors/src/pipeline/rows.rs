@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::FutureExt as _;
 use futures_util::future::{LocalBoxFuture, try_join};
 use jiff::tz::TimeZone;
 use landfall_spec::transfer::{Source, TransferLimits};
@@ -13,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::bad_rows::BadRows;
-use super::sender::{Batch, OpenSource, RowSender, YIELD_EVERY_ROWS};
+use super::sender::{Batch, OpenSource, RowSender};
 use super::writer::SinkWriter;
 use crate::connector::{Connector, ReadRequest};
 use crate::incremental::IncrementalWindow;
@@ -60,16 +59,6 @@ struct RowTransform {
     /// Values that the row must already have, by column index.
     required: Vec<(usize, String)>,
     zone: TimeZone,
-}
-
-/// A batch whose rows have the sink's types.
-struct ConvertedBatch {
-    /// As it was read.
-    first_row: Option<Row>,
-    good: Vec<Row>,
-    rejected: Vec<(Row, String)>,
-    unreadable: Vec<BadRow>,
-    bytes: u64,
 }
 
 impl<'a> Pipeline<'a> {
@@ -178,30 +167,27 @@ impl<'a> Pipeline<'a> {
         let (prepare, work) = (self.preparer(writer), self.work.take().ok_or("read twice")?);
         let (mut last_progress, progress) = (Instant::now(), ProgressPrinter::default());
         let writing = async {
-            let Self { batches, columns, expected_rows, .. } = self;
-            let mut next = convert_next(batches, &prepare).await;
-            while let Some(ConvertedBatch { first_row, good, rejected, unreadable, bytes }) = next {
-                let write = async {
-                    unreadable.into_iter().try_for_each(|row| bad.add(row))?;
-                    record_first_row(columns, first_row.as_slice(), summary);
-                    for (row, reason) in rejected {
-                        bad.reject(columns, &row, reason)?;
+            while let Some(Batch { rows, bytes, unreadable }) = self.batches.recv().await {
+                unreadable.into_iter().try_for_each(|row| bad.add(row))?;
+                record_first_row(&self.columns, &rows, summary);
+                let (count, bad_before) = (rows.len() as u64, bad.count());
+                let mut good = Vec::with_capacity(rows.len());
+                for mut row in rows {
+                    match prepare(&mut row) {
+                        Ok(()) => good.push(row),
+                        Err(reason) => bad.reject(&self.columns, &row, reason)?,
                     }
-                    let (count, bad_before) = (good.len() as u64, bad.count());
-                    writer.write(good, bad).await?;
-                    summary.rows += count - (bad.count() - bad_before);
-                    summary.bytes += bytes;
-                    if let Some(expected) = *expected_rows {
-                        progress.report(summary.rows as f64 / expected as f64);
-                    }
-                    if last_progress.elapsed() > PROGRESS_INTERVAL {
-                        println!("{} rows so far", summary.rows);
-                        last_progress = Instant::now();
-                    }
-                    Ok::<_, String>(())
-                };
-                // The next batch is converted while the sink's server works on this one.
-                ((), next) = try_join(write, convert_next(batches, &prepare).map(Ok)).await?;
+                }
+                writer.write(good, bad).await?;
+                summary.rows += count - (bad.count() - bad_before);
+                summary.bytes += bytes;
+                if let Some(expected) = self.expected_rows {
+                    progress.report(summary.rows as f64 / expected as f64);
+                }
+                if last_progress.elapsed() > PROGRESS_INTERVAL {
+                    println!("{} rows so far", summary.rows);
+                    last_progress = Instant::now();
+                }
             }
             Ok(())
         };
@@ -245,25 +231,6 @@ impl<'a> Pipeline<'a> {
         try_join(visiting, work).await?;
         Ok(self.columns)
     }
-}
-
-async fn convert_next(
-    batches: &mut mpsc::Receiver<Batch>,
-    prepare: &impl Fn(&mut Row) -> Result<()>,
-) -> Option<ConvertedBatch> {
-    let Batch { rows, bytes, unreadable } = batches.recv().await?;
-    let first_row = rows.first().cloned();
-    let (mut good, mut rejected) = (Vec::with_capacity(rows.len()), Vec::new());
-    for (mut row, count) in rows.into_iter().zip(1_usize..) {
-        match prepare(&mut row) {
-            Ok(()) => good.push(row),
-            Err(reason) => rejected.push((row, reason)),
-        }
-        if count.is_multiple_of(YIELD_EVERY_ROWS) {
-            tokio::task::yield_now().await;
-        }
-    }
-    Some(ConvertedBatch { first_row, good, rejected, unreadable, bytes })
 }
 
 fn record_first_row(columns: &[Column], rows: &[Row], summary: &mut JobSummary) {

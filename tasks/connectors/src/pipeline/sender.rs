@@ -15,7 +15,7 @@ use crate::{BadRow, Cell, Column, Result, Row};
 const BATCH_ROWS: u64 = 8192;
 const BATCH_BYTES: u64 = 1 << 20;
 /// The reader shares its thread with the writer, whose server would sit idle while a batch is read.
-pub const YIELD_EVERY_ROWS: usize = 256;
+const YIELD_EVERY_ROWS: usize = 256;
 
 /// An open source. While `work` runs, it sends rows to its [`RowSender`].
 pub struct OpenSource<'a> {
@@ -44,7 +44,7 @@ pub struct RowSender {
 
 impl RowSender {
     pub fn channel(limits: TransferLimits) -> (Self, mpsc::Receiver<Batch>) {
-        let (sender, batches) = mpsc::channel(1);
+        let (sender, batches) = mpsc::channel(2);
         let tenth =
             |rate: Option<u64>, max: u64| rate.map_or(max, |rate| (rate / 10).clamp(1, max));
         let batch_limits = (
