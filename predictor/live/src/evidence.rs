@@ -19,6 +19,7 @@ use landfall_store::{AttemptKey, Origin, Outputs, RunKey, Store, StoreError};
 use crate::container_starts::ContainerStarts;
 use crate::far_ticks::FarTicks;
 use crate::progress::{RunningProgress, STORED_REPORTS};
+use crate::started_runs::add_started_runs;
 use crate::{Finding, Readings};
 
 #[derive(Clone, Default)]
@@ -121,6 +122,7 @@ impl Evidence {
             }
         }
         input.unplanned = self.far_ticks.unplanned(snapshot);
+        add_started_runs(graph, snapshot.at, &mut input.unplanned);
         input.resume_runs(|run| snapshot.resumption(run));
         input.failure_causes = self.failure_causes(snapshot, &input, models);
         input.estimate_expected_deadlines(models);

@@ -1,5 +1,4 @@
-//! Lists the ticks of frequent workflows that a plan leaves out, and the runs that they would start,
-//! so that these count as load.
+//! Lists the ticks of frequent workflows that a plan leaves out, so that they count as load.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
@@ -8,9 +7,7 @@ use landfall_engine::Snapshot;
 use landfall_model::time::{Millis, Moment};
 use landfall_predictor::input::UnplannedTicks;
 use landfall_scheduler::calendar::Timetable;
-use landfall_scheduler::instance_graph::InstanceGraph;
 use landfall_scheduler::plan::RunId;
-use landfall_scheduler::subscription::Gather;
 
 const HORIZON: Millis = Millis::hours(24);
 /// A timetable's ticks are listed for this much longer, and again once that has passed.
@@ -62,56 +59,6 @@ impl FarTicks {
                 ticks.copied().filter(|tick| left_out.contains(tick) && !later.contains(tick));
             Some(UnplannedTicks { like: like?, ticks: ticks.collect() })
         });
-        with_started_runs(graph, unplanned.collect())
+        unplanned.collect()
     }
-}
-
-/// Adds the runs that the ticks would start through events, directly or in chains. They are like
-/// the expected runs that the planned ticks start.
-fn with_started_runs(graph: &InstanceGraph, mut all: Vec<UnplannedTicks>) -> Vec<UnplannedTicks> {
-    let (plan, mut started_by) = (graph.plan(), BTreeMap::<RunId, BTreeSet<RunId>>::new());
-    for (run, start) in plan.expected_starts().filter(|_| !all.is_empty()) {
-        for &cause in &start.causes {
-            started_by.entry(plan.run_of(cause)).or_default().insert(run);
-        }
-    }
-    // A plan limits its expected runs too, so a workflow's last tick in it may start none.
-    let scheduled = started_by.keys().filter(|&&run| !graph.run(run).manual);
-    let last_causes: BTreeMap<_, _> =
-        scheduled.map(|&run| (&graph.run(run).workflow.name, run)).collect();
-    let mut first = 0;
-    while first < all.len() {
-        // By workflow, and for one that gathers no events also by run.
-        let mut generation = BTreeMap::new();
-        for cause in &all[std::mem::replace(&mut first, all.len())..] {
-            let run = graph.run(cause.like);
-            let earlier =
-                || started_by.get(last_causes.get(&run.workflow.name).filter(|_| !run.manual)?);
-            for &like in started_by.get(&cause.like).or_else(earlier).into_iter().flatten() {
-                let workflow = &graph.run(like).workflow;
-                let gather = workflow.on.as_ref().and_then(|on| on.gather);
-                let own = generation.entry((&workflow.name, gather.is_none().then_some(like)));
-                let (_, _, ticks) = own.or_insert((like, gather, Vec::new()));
-                ticks.extend(cause.ticks.iter().filter(|&&tick| workflow.timetable.covers(tick)));
-            }
-        }
-        all.extend(generation.into_values().map(|(like, gather, mut ticks)| {
-            ticks.sort_unstable();
-            let bursts = gather.map(|gather| burst_starts(gather, &ticks));
-            UnplannedTicks { like, ticks: bursts.unwrap_or(ticks) }
-        }));
-    }
-    all
-}
-
-/// When each burst of these events starts its run.
-fn burst_starts(gather: Gather, events: &[Moment]) -> Vec<Moment> {
-    let mut bursts = Vec::<(Moment, Moment)>::new();
-    for &event in events {
-        match bursts.last_mut() {
-            Some((first, last)) if event < gather.due(*first, *last) => *last = event,
-            _ => bursts.push((event, event)),
-        }
-    }
-    bursts.into_iter().map(|(first, last)| gather.due(first, last)).collect()
 }

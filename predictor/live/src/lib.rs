@@ -27,6 +27,7 @@ mod refresh_interval;
 mod remedies;
 mod reviewer;
 mod sla_recorder;
+mod started_runs;
 mod upkeep;
 
 use error::ForecastError;

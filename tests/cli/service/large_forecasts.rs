@@ -104,25 +104,27 @@ async fn a_restart_loads_the_models_and_learns_what_has_ended_since(database: Da
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn runs_that_far_ticks_would_start_count_as_load() {
-    let one_task = "tasks: {a: {shell: 'true'}}";
+async fn every_run_that_events_will_start_is_planned_or_counts_as_load() {
     let workflows = [
-        // It ticks 4,320 times a day, of which 2,000 are planned.
-        ("often", "schedule: '*/20 * * * * ?'"),
-        ("each", "on: {workflow: often}"),
-        ("chained", "on: {workflow: each}"),
-        ("hourly", "on: {workflow: often, gather: {quiet: 10m, at_most: 1h}}"),
+        // Each ticks 2,880 times a day. A plan has 2,000 runs of a workflow.
+        ("one", "schedule: '0/30 * * * * ?'"),
+        ("other", "schedule: '15/30 * * * * ?'"),
+        ("each", "on: {workflow: one}"),
+        ("both", "on: {workflow: [one, other]}"),
+        ("chained", "on: {workflow: [both, each]}"),
+        ("hourly", "on: {workflow: [one, other], gather: {quiet: 10m, at_most: 1h}}"),
     ];
-    let files = workflows.map(|(name, start)| format!("name: {name}\n{start}\n{one_task}"));
+    let tasks = "tasks: {a: {shell: 'true'}}";
+    let files = workflows.map(|(name, start)| format!("name: {name}\n{start}\n{tasks}"));
     let node =
         TestNode::begin(Database::Sqlite, 4, "", &files.each_ref().map(String::as_str)).await;
     let (monitor, _loops) = Monitor::start(node.engine());
     let live = eventually("a forecast", async || monitor.latest()).await;
-    let [often, each, chained, hourly] = workflows.map(|(name, _)| {
+    for ((name, _), expected) in workflows.into_iter().zip([2880, 2880, 2880, 5760, 8640, 24]) {
+        let planned = live.input.runs.iter().filter(|run| run.workflow == name).count();
         let own = live.input.unplanned.iter();
         let own = own.filter(|own| live.input.runs[own.like.index()].workflow == name);
-        own.map(|own| own.ticks.len()).sum::<usize>()
-    });
-    assert!((2300..2340).contains(&often), "{often}");
-    assert_eq!([each, chained, hourly], [often, often, often.div_ceil(180)]);
+        let runs = planned + own.map(|own| own.ticks.len()).sum::<usize>();
+        assert!(runs.abs_diff(expected) <= 2 + expected / 100, "{name}: {planned} of {runs}");
+    }
 }
