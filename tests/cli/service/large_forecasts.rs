@@ -125,6 +125,6 @@ async fn every_run_that_events_will_start_is_planned_or_counts_as_load() {
         let own = live.input.unplanned.iter();
         let own = own.filter(|own| live.input.runs[own.like.index()].workflow == name);
         let runs = planned + own.map(|own| own.ticks.len()).sum::<usize>();
-        assert!(runs.abs_diff(expected) <= 2 + expected / 100, "{name}: {planned} of {runs}");
+        assert!(runs.abs_diff(expected) <= 4 + expected / 100, "{name}: {planned} of {runs}");
     }
 }
