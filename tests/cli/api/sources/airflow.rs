@@ -93,7 +93,9 @@ fn a_withheld_file_puts_its_sla_at_risk(airflow: &Airflow, node: &Node) {
         let (_, estimate) = node.call(ADMIN, "GET estimate?task=vendor/wait", Value::Null);
         (estimate["runs"] == 2).then_some(estimate)
     });
-    assert!(estimate["seconds"][1].as_f64() > Some(8.0), "{estimate}");
+    // `seconds` is what is left of the wait, which shrinks until Airflow starts the sensor.
+    assert_eq!(estimate["method"], "arrival", "{estimate}");
+    assert!(estimate["usual_seconds"].as_f64() > Some(8.0), "{estimate}");
     wait_for_mirrored(node, &format!("runs/{}/attempts", run["id"]), |_| true);
     let row = wait_for_mirrored(node, "forecast?workflow=vendor&task=report", |row| {
         row["on_time_probability"].as_f64().unwrap() < 0.5
