@@ -112,6 +112,7 @@ async fn every_run_that_events_will_start_is_planned_or_counts_as_load() {
         ("each", "on: {workflow: one}"),
         ("both", "on: {workflow: [one, other]}"),
         ("chained", "on: {workflow: [both, each]}"),
+        ("mixed", "on: {workflow: [one, each]}"),
         ("hourly", "on: {workflow: [one, other], gather: {quiet: 10m, at_most: 1h}}"),
     ];
     let tasks = "tasks: {a: {shell: 'true'}}";
@@ -120,7 +121,8 @@ async fn every_run_that_events_will_start_is_planned_or_counts_as_load() {
         TestNode::begin(Database::Sqlite, 4, "", &files.each_ref().map(String::as_str)).await;
     let (monitor, _loops) = Monitor::start(node.engine());
     let live = eventually("a forecast", async || monitor.latest()).await;
-    for ((name, _), expected) in workflows.into_iter().zip([2880, 2880, 2880, 5760, 8640, 24]) {
+    for ((name, _), expected) in workflows.into_iter().zip([2880, 2880, 2880, 5760, 8640, 5760, 24])
+    {
         let planned = live.input.runs.iter().filter(|run| run.workflow == name).count();
         let own = live.input.unplanned.iter();
         let own = own.filter(|own| live.input.runs[own.like.index()].workflow == name);

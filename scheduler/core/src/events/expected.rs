@@ -32,6 +32,8 @@ struct Expectations {
     ticks: HashSet<(String, Moment)>,
     /// The last burst of each workflow and date: its run's position, and its first and last tick.
     bursts: HashMap<(String, Date), (usize, Moment, Moment)>,
+    /// By workflow and the workflow that it starts: the position of the first run that does so.
+    first_causes: HashMap<(String, String), usize>,
     counts: HashMap<String, usize>,
     size: usize,
 }
@@ -110,7 +112,10 @@ impl Expectations {
         let tasks = task.map_or_else(|| run.workflow.deciding_tasks(), |task| vec![task]);
         let size = subscriber.tasks.len() + tasks.len() * subscriber.first_tasks().count();
         let count = self.counts.entry(name.clone()).or_default();
-        if *count >= MAX_RUNS || self.size + size > MAX_SIZE {
+        // A forecast counts the runs past the limits as load, and needs one example of each kind.
+        let first_cause = self.first_causes.entry((run.workflow.name.clone(), name.clone()));
+        let is_example = *first_cause.or_insert(position) == position;
+        if !is_example && (*count >= MAX_RUNS || self.size + size > MAX_SIZE) {
             return;
         }
         (*count, self.size) = (*count + 1, self.size + size);
