@@ -64,7 +64,7 @@ fn links(graph: &InstanceGraph) -> Links<'_> {
         let link = links.entry(started).or_default().entry(&graph.run(cause).workflow.name);
         let link = link.or_insert(Link { last_cause, started: Vec::new() });
         link.last_cause = last_cause;
-        // The limit may have cut the last run's short.
+        // The plan's limit may have left out some of what the last run starts.
         if runs.len() >= link.started.len() {
             link.started = Vec::from_iter(runs);
         }
